@@ -1,0 +1,1 @@
+"""Proves where a neural controller is stable."""

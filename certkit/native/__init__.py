@@ -1,0 +1,1 @@
+"""The native verifier: compiled polynomial enclosures and branch and bound."""

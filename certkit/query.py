@@ -1,0 +1,92 @@
+"""The one kind of question that a backend answers, and the interface of a backend."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from certkit.graph import Array, Node, constant
+
+
+@dataclass(frozen=True)
+class Box:
+    """A box whose real ends lie between those of `outer` and `inner`, each with rows (low, high).
+
+    Proofs cover `outer` and counter-examples lie in `inner`. On a face at an end that is not a double, the
+    row of `inner` is empty: its low is above its high.
+    """
+
+    outer: Array
+    inner: Array
+
+
+@dataclass(frozen=True)
+class Query:
+    """Wherever in the box lower <= band <= upper and not excluded < 0: `goal` is defined and negative.
+
+    `band` must be defined at every point that is not excluded. "Defined" means that no operator is at a
+    pole, a jump or a root of zero. The box ranges over the entries of `variables`, in order.
+    """
+
+    name: str
+    variables: tuple[Node, ...]
+    box: Box
+    goal: Node
+    band: Node = field(default_factory=lambda: constant(0.0))
+    lower: float = -math.inf
+    upper: float = 1.0
+    excluded: Node | None = None
+
+    @property
+    def condition(self) -> str:
+        """The name without its qualifier: "boundary" for "boundary:0:low"."""
+        return self.name.partition(":")[0]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The query holds with `level` in place of its `upper`; -inf says nothing.
+
+    `suspect` is the point that kept the level down. It is a counter-example only once it is confirmed.
+    """
+
+    level: float
+    suspect: Array | None = None
+    boxes: int = 0
+    subdivision: bytes | None = None
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far one query has come. `done` is a share from 0 to 1, where the backend can tell."""
+
+    stage: str
+    boxes: int = 0
+    done: float | None = None
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The deadline of a verification, on `time.monotonic`, and where its progress goes."""
+
+    deadline: float = math.inf
+    report: Callable[[Progress], None] = lambda progress: None
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+class Backend(Protocol):
+    name: str
+
+    def search(self, query: Query, floor: float, gap: float, clock: Clock) -> Outcome:
+        """The largest level up to `query.upper` at which the query holds, to within `gap`.
+
+        It gives up once that level is known to be below `floor`, so `floor = query.upper` decides the query.
+        """
+        ...

@@ -1,0 +1,1 @@
+"""Plants: their description, their file format and the built-in ones."""

@@ -1,0 +1,1 @@
+"""Trainers: each proposes a controller and a certificate for the core to prove."""
