@@ -1,0 +1,174 @@
+"""Claims and proofs as JSON. Only their form is validated here: whether they hold is the checker's job."""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from dataclasses import asdict
+from typing import Annotated, Any, NoReturn, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from certkit.claim import Claim, ClaimKind, LocalArgument, Matrix, Proof
+from certkit.errors import InputError
+
+MAX_SUBDIVISION_BYTES = 1 << 28
+REMEDY = "write the file again with certkit"
+
+
+class DamagedError(InputError):
+    """A file in the right form whose hash or proof shows that it was changed after it was written."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class ClaimRecord(Record):
+    """Every trajectory from {x in the box : V(x) <= level} stays there and does what `kind` says."""
+
+    kind: ClaimKind
+    level: float
+    equilibrium: list[float] = Field(description="The centre of the target.")
+    trapping_level: float
+    eps: list[Annotated[float, Field(gt=0)]] | None = Field(None, description="The ball's semi-axes.")
+    equilibrium_enclosure: list[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = None
+
+
+class LocalRecord(Record):
+    """The contracting ellipsoid, and the polynomial that leads to it from the inner set."""
+
+    metric: list[list[float]]
+    radius: float
+    rate: float
+    basis: list[list[float]]
+    scale: list[float]
+    exponents: list[list[Annotated[int, Field(ge=0, le=64)]]]
+    coefficients: list[float]
+
+
+class ProofRecord(Record):
+    """The data from which a claim can be replayed."""
+
+    backend: str = Field(max_length=200)
+    local: LocalRecord | None = None
+    subdivisions: dict[str, str] = Field(description="A tree for each query: base64 of zlib of its bytes.")
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+def parse_json(text: str, origin: str) -> Any:
+    """Standard JSON only: no NaN, and no key twice, since readers differ on which one counts."""
+    try:
+        return json.loads(text, object_pairs_hook=_without_duplicates, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise InputError(f"{origin}: the JSON is nested too deeply; {REMEDY}") from None
+    except ValueError as error:
+        raise InputError(f"{origin}: not valid JSON ({error}); {REMEDY}") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in entries:
+            raise ValueError(f"the key {key[:40]!r} appears twice")
+        entries[key] = value
+    return entries
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a finite number")
+
+
+def validated(record: type[AnyRecord], data: Any, origin: str) -> AnyRecord:
+    try:
+        return record.model_validate(data)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"]))[:80] or "the top level"
+        cause = "should be an object" if first["type"] == "model_type" else first["msg"][:200].lower()
+        raise InputError(f"{origin}: at {place!r}: {cause.splitlines()[0]}; {REMEDY}") from None
+
+
+def claim_to_json(claim: Claim) -> dict[str, Any]:
+    return _plain(
+        {
+            "kind": claim.kind,
+            "level": claim.level,
+            "equilibrium": claim.centre,
+            "trapping_level": claim.trapping_level,
+            "eps": claim.eps,
+            "equilibrium_enclosure": claim.enclosure,
+        }
+    )
+
+
+def claim_from_json(data: Any, origin: str = "the stored claim") -> Claim:
+    record = validated(ClaimRecord, data, origin)
+    eps, enclosure = record.eps, record.equilibrium_enclosure
+    if any(part is not None and len(part) != len(record.equilibrium) for part in (eps, enclosure)):
+        raise InputError(f"{origin}: the claim's vectors differ in length; {REMEDY}")
+    return Claim(
+        record.kind,
+        record.level,
+        record.trapping_level,
+        tuple(record.equilibrium),
+        None if eps is None else tuple(eps),
+        None if enclosure is None else _matrix(enclosure),
+    )
+
+
+def proof_to_json(proof: Proof) -> dict[str, Any]:
+    """Subdivisions that are too large to be read back are left out."""
+    trees = proof.subdivisions if sum(map(len, proof.subdivisions.values())) <= MAX_SUBDIVISION_BYTES else {}
+    return {
+        "backend": proof.backend,
+        "local": _plain(asdict(proof.local)) if proof.local else None,
+        "subdivisions": {
+            name: base64.b64encode(zlib.compress(tree)).decode() for name, tree in trees.items()
+        },
+    }
+
+
+def proof_from_json(data: Any, origin: str = "the stored proof") -> Proof:
+    record = validated(ProofRecord, data, origin)
+    trees, room = {}, MAX_SUBDIVISION_BYTES
+    for name, text in record.subdivisions.items():
+        trees[name] = _inflate(text, room, f"{origin}: the subdivision {name[:40]!r}")
+        room -= len(trees[name])
+    if (local := record.local) is None:
+        return Proof(record.backend, trees)
+    argument = LocalArgument(
+        _matrix(local.metric),
+        local.radius,
+        local.rate,
+        _matrix(local.basis),
+        tuple(local.scale),
+        tuple(map(tuple, local.exponents)),
+        tuple(local.coefficients),
+    )
+    return Proof(record.backend, trees, argument)
+
+
+def _inflate(text: str, room: int, origin: str) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        tree = inflater.decompress(base64.b64decode(text, validate=True), room + 1)
+    except (ValueError, zlib.error):
+        raise DamagedError(f"{origin} cannot be decoded; {REMEDY}") from None
+    if len(tree) > room:
+        raise InputError(f"{origin} takes the proof past {MAX_SUBDIVISION_BYTES:,} boxes; {REMEDY}")
+    if not inflater.eof or inflater.unused_data:
+        raise DamagedError(f"{origin} does not end where it should; {REMEDY}")
+    return tree
+
+
+def _matrix(rows: list[list[float]]) -> Matrix:
+    return tuple(map(tuple, rows))
+
+
+def _plain(data: dict[str, Any]) -> dict[str, Any]:
+    """`data` with lists for tuples and arrays, and Python's numbers for numpy's."""
+    return json.loads(json.dumps(data, allow_nan=False, default=lambda value: value.tolist()))
