@@ -64,9 +64,30 @@ class Requirements:
     settle: Mapping[int, Node] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Simulation:
+    """How runs are simulated. No proof depends on it, and None means a default from the box and the poles.
+
+    A run lasts `steps` steps or `horizon` units of time. After each step the states with an index in `wrap`
+    are brought within pi of the equilibrium, and those in `clip` into their ranges. A run has converged after
+    `dwell` steps in a row within the Euclidean distance `tolerance` of the equilibrium.
+    """
+
+    step: float | None = None
+    steps: int | None = None
+    horizon: float | None = None
+    wrap: tuple[int, ...] = ()
+    clip: tuple[int, ...] = ()
+    tolerance: float | None = None
+    dwell: int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class System:
-    """`dynamics` is a graph of the variables `x`, `u` and `w`. `text` is the system file, as TOML."""
+    """`dynamics` is a graph of the variables `x`, `u` and `w`, and `cost` one of `x` and `u`.
+
+    `text` is the system file, as TOML.
+    """
 
     name: str
     text: str
@@ -80,6 +101,8 @@ class System:
     policy: PolicyWiring = PolicyWiring()
     require: Requirements = field(default_factory=Requirements)
     cost: Node | None = None
+    simulation: Simulation = Simulation()
+    description: str = ""
 
     @property
     def x(self) -> Node:

@@ -1,0 +1,94 @@
+"""Reading files within a size limit, and writing them so that nothing is lost or left half done."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from certkit.errors import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_CHUNK = 1 << 22
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """The file's content, which may be at most `limit` bytes."""
+    chunks: list[bytes] = []
+    try:
+        with open(path, "rb") as file:
+            stated, size = os.fstat(file.fileno()).st_size, 0
+            # A pipe states no size, so count as well.
+            while max(stated, size) <= limit and (chunk := file.read(_CHUNK)):
+                chunks.append(chunk)
+                size += len(chunk)
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file; check the path") from None
+    except IsADirectoryError:
+        raise InputError(f"{path}: this is a folder; name a file in it") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read ({_cause(error)}); check the path and its rights") from None
+    if max(stated, size) > limit:
+        raise InputError(f"{path}: larger than the limit of {limit:,} bytes; check that it is the right file")
+    return b"".join(chunks)
+
+
+def read_text(path: PathLike, limit: int) -> str:
+    """The file as UTF-8 text, less any byte-order mark."""
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def require_writable(path: PathLike, *, overwrite: bool = False) -> None:
+    """Refuse now what `write_atomically` would refuse after the work."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path}: this is a folder or a device; name a file to write")
+    if os.path.lexists(path) and not overwrite:
+        raise _exists(path)
+    folder = next((parent for parent in Path(os.path.abspath(path)).parents if os.path.exists(parent)), "")
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"{path}: {folder} is not a folder that you can write to; choose another place")
+
+
+def write_atomically(path: PathLike, data: bytes, *, overwrite: bool = False) -> None:
+    """Afterwards the file is either whole or as it was. Missing folders are made."""
+    require_writable(path, overwrite=overwrite)
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".certkit-{os.urandom(8).hex()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if overwrite:
+            os.replace(temporary, target)
+        else:
+            _publish_new(temporary, target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({_cause(error)}); choose another place") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def _publish_new(temporary: Path, target: Path) -> None:
+    try:
+        os.link(temporary, target)  # Unlike a rename, this fails if another process got there first.
+    except OSError:
+        if os.path.lexists(target):
+            raise _exists(target) from None
+        os.replace(temporary, target)  # This file system has no hard links.
+
+
+def _exists(path: PathLike) -> InputError:
+    return InputError(f"{path}: already exists; choose another name, or replace it with --force")
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).lower()

@@ -1,0 +1,137 @@
+"""From the tables of a system file to a `System`."""
+
+from __future__ import annotations
+
+from certkit import graph
+from certkit.errors import InputError
+from certkit.graph import Node
+from certkit.system import tables
+from certkit.system.equilibrium import declared_equilibrium
+from certkit.system.expression import outputs_in, parse_expression
+from certkit.system.scope import Scope
+from certkit.system.system import Axis, PolicyWiring, Requirements, Simulation, System, TimeModel
+from certkit.system.terms import Terms, by_position, located, position
+
+
+def build_system(file: tables.SystemFile, text: str) -> System:
+    terms = Terms(file)
+    n = len(terms.states)
+    with located("[time]"):
+        time = _time_model(file.time, terms)
+    dynamics = _dynamics(file, terms.actual)
+    residuals = _dynamics(file, terms.nominal) if terms.uncertain else dynamics
+    if time.kind == "map":
+        residuals = [row - graph.variable("x", n)[index] for index, row in enumerate(residuals)]
+    with located("[equilibrium]"):
+        equilibrium = declared_equilibrium(file.equilibrium, terms, residuals)
+    with located("[cost] running"):
+        cost = parse_expression(file.cost.running, terms.nominal) if file.cost else None
+    return System(
+        name=file.name,
+        description=file.description,
+        text=text,
+        states=terms.states,
+        inputs=terms.inputs,
+        dynamics=graph.concat(dynamics),
+        equilibrium_state=equilibrium[:n],
+        equilibrium_input=equilibrium[n:],
+        uncertain=terms.uncertain,
+        time=time,
+        policy=_policy(file.policy, terms),
+        require=_requirements(file.require, terms),
+        cost=cost,
+        simulation=_simulation(file.simulation, terms, time),
+    )
+
+
+def _dynamics(file: tables.SystemFile, scope: Scope) -> list[Node]:
+    names = list(file.states)
+    with located("[dynamics]"):
+        equations = by_position(file.dynamics, names, "a state")
+    rows = []
+    for index, name in enumerate(names):
+        if index not in equations:
+            raise InputError(f'[dynamics] has no equation for the state {name!r}; add {name} = "..."')
+        with located(f"[dynamics] {name}"):
+            rows.append(parse_expression(equations[index], scope))
+    return rows
+
+
+def _time_model(table: tables.Time, terms: Terms) -> TimeModel:
+    if table.sample_time is None:
+        if table.model in ("euler", "rk4"):
+            raise InputError(f"the model {table.model!r} needs the length of its step; add sample_time")
+        return TimeModel(table.model or "continuous")
+    if table.model in (None, "continuous"):
+        raise InputError(
+            'sample_time needs a discrete model; add model = "rk4" or "euler" to step a differential '
+            'equation, or "map" if [dynamics] gives the next state'
+        )
+    assert table.model is not None
+    with located("sample_time"):
+        return TimeModel(table.model, terms.positive(table.sample_time))
+
+
+def _policy(table: tables.Policy, terms: Terms) -> PolicyWiring:
+    observation = action = None
+    if table.observation:
+        with located("[policy] observation"):
+            observation = _wiring(table.observation, terms, None)
+    if table.action:
+        with located("[policy] action"):
+            if len(table.action) != len(terms.inputs):
+                raise InputError(
+                    f"{len(table.action)} expression(s) for {len(terms.inputs)} input(s); give one for each"
+                )
+            size = max(map(outputs_in, table.action))
+            if not size:
+                raise InputError("the network's output is never used; write y[0] for its first entry")
+            action = _wiring(table.action, terms, graph.variable("y", size))
+    return PolicyWiring(observation, action, table.output)
+
+
+def _wiring(expressions: list[str], terms: Terms, outputs: Node | None) -> Node:
+    vector = graph.concat(parse_expression(each, terms.nominal, outputs) for each in expressions)
+    if graph.variable("u", len(terms.inputs)) in graph.topological([vector]):
+        raise InputError("this depends on an input, which the policy has yet to give; use the states")
+    return vector
+
+
+def _requirements(table: tables.Require, terms: Terms) -> Requirements:
+    names = [axis.name for axis in terms.states]
+    initial = {}
+    with located("[require] initial"):
+        for index, ends in by_position(table.initial, names, "a state").items():
+            state = terms.states[index]
+            initial[index] = Axis(state.name, terms.constant(ends[0]), terms.constant(ends[1]), state.unit)
+            low, high = terms.ends(initial[index])
+            if low > high:
+                raise InputError(f"the range of {state.name} is empty; write [low, high]")
+    with located("[require] settle"):
+        distances = by_position(table.settle, names, "a state")
+        return Requirements(initial, {index: terms.positive(each) for index, each in distances.items()})
+
+
+def _simulation(table: tables.SimulationTable, terms: Terms, time: TimeModel) -> Simulation:
+    def positive(key: str, expression: str | None) -> float | None:
+        with located(f"[simulation] {key}"):
+            return None if expression is None else terms.nominal.rounded(terms.positive(expression))
+
+    def states(key: str, chosen: list[str]) -> tuple[int, ...]:
+        with located(f"[simulation] {key}"):
+            return tuple(sorted({position(name, names, "a state") for name in chosen}))
+
+    names = [axis.name for axis in terms.states]
+    if table.steps is not None and table.horizon is not None:
+        raise InputError("[simulation]: steps and horizon both give the length of a run; keep one")
+    if table.step is not None and time.discrete:
+        raise InputError("[simulation] step: a discrete-time system steps at its sample time; remove it")
+    return Simulation(
+        step=positive("step", table.step),
+        steps=table.steps,
+        horizon=positive("horizon", table.horizon),
+        wrap=states("wrap", table.wrap),
+        clip=states("clip", table.clip),
+        tolerance=positive("tolerance", table.tolerance),
+        dwell=table.dwell,
+    )

@@ -1,0 +1,148 @@
+"""The grammar of expressions.
+
+sum     = product (("+" | "-") product)*
+product = signed (("*" | "/") signed)*
+signed  = ("+" | "-") signed | atom ("^" signed)?
+atom    = number | name | name "(" sum ("," sum)* ")" | "y" "[" number "]" | "(" sum ")"
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from certkit.errors import InputError
+from certkit.graph import Node
+from certkit.system.names import quoted
+from certkit.system.scope import Scope
+from certkit.system.tokens import Token, exact_number, tokenize
+
+MAX_NESTING = 100
+MAX_OUTPUTS = 10_000
+
+_REMEDIES = {
+    ",": "write decimals with a point",
+    ".": "write sin(x) and x^2, with no module and no dotted operator",
+    "=": "give the right-hand side alone",
+    "[": "group with round brackets; only y, in the [policy] action, has entries",
+    "{": "group with round brackets",
+    "|": "write abs(...)",
+    ")": "check the brackets",
+    "\u221a": "write sqrt(...)",
+    "\u00b0": "write angles in radians, such as 30*pi/180",
+    **dict.fromkeys("<>?", "write conditions with min, max, abs or sign"),
+}
+
+
+def parse_expression(expression: str, scope: Scope, outputs: Node | None = None) -> Node:
+    """A scalar graph. `y[i]` stands for an entry of `outputs`, where that is given."""
+    return _Parser(expression, scope, outputs).parse()
+
+
+def names_in(expression: str) -> list[str]:
+    """The names whose values the expression needs."""
+    pairs = pairwise(tokenize(expression))
+    return [token.text for token, after in pairs if token.kind == "name" and after.kind not in ("(", "[")]
+
+
+def outputs_in(expression: str) -> int:
+    """How many entries `y` must have for this expression."""
+    pairs = pairwise(tokenize(expression))
+    return max((_index(token) + 1 for before, token in pairs if before.kind == "["), default=0)
+
+
+def _index(token: Token) -> int:
+    digits = token.kind == "number" and token.text.isdigit() and len(token.text) < 10
+    if not digits or int(token.text) >= MAX_OUTPUTS:
+        raise InputError(f"an index must be a whole number from 0 to {MAX_OUTPUTS - 1:,}; write y[0]")
+    return int(token.text)
+
+
+class _Parser:
+    def __init__(self, expression: str, scope: Scope, outputs: Node | None) -> None:
+        self.scope, self.outputs = scope, outputs
+        self.tokens = tokenize(expression)
+        self.previous = self.next = next(self.tokens)
+        self.depth = 0
+
+    def parse(self) -> Node:
+        node = self.sum()
+        self.expect("end")
+        return node
+
+    def accept(self, *kinds: str) -> Token | None:
+        if self.next.kind not in kinds:
+            return None
+        self.previous, self.next = self.next, next(self.tokens, self.next)
+        return self.previous
+
+    def expect(self, kind: str) -> None:
+        if self.accept(kind):
+            return
+        if self.next.kind == "end":
+            raise InputError(f"a bracket is not closed; add {kind!r}")
+        if self.next.kind in ("number", "name", "("):
+            left, right = self.previous.text, self.next.text
+            raise InputError(
+                f"no operator between {quoted(left)} and {quoted(right)} at character {self.next.start + 1}; "
+                "write * for a product"
+            )
+        raise self.unexpected()
+
+    def unexpected(self) -> InputError:
+        if self.next.kind == "end":
+            return InputError("the expression is empty or ends early; complete it")
+        remedy = _REMEDIES.get(self.next.kind, "use numbers, names, functions and + - * / ^")
+        return InputError(f"unexpected {self.next.text!r} at character {self.next.start + 1}; {remedy}")
+
+    def sum(self) -> Node:
+        node = self.product()
+        while token := self.accept("+", "-"):
+            node = self.scope.combine(token.kind, node, self.product())
+        return node
+
+    def product(self) -> Node:
+        node = self.signed()
+        while token := self.accept("*", "/"):
+            node = self.scope.combine(token.kind, node, self.signed())
+        return node
+
+    def signed(self) -> Node:
+        if self.depth > MAX_NESTING:
+            raise InputError(f"nested more than {MAX_NESTING} deep; name some parts under [definitions]")
+        self.depth += 1
+        if token := self.accept("+", "-"):
+            node = self.signed() if token.kind == "+" else self.scope.negate(self.signed())
+        else:
+            node = self.atom()
+            if self.accept("^"):
+                node = self.scope.power(node, self.signed())
+        self.depth -= 1
+        return node
+
+    def atom(self) -> Node:
+        token = self.accept("number", "name", "(")
+        if token is None:
+            raise self.unexpected()
+        if token.kind == "number":
+            return self.scope.number(exact_number(token.text))
+        if token.kind == "name":
+            return self.named(token.text)
+        node = self.sum()
+        self.expect(")")
+        return node
+
+    def named(self, name: str) -> Node:
+        if self.accept("("):
+            arguments = [self.sum()]
+            while self.accept(","):
+                arguments.append(self.sum())
+            self.expect(")")
+            return self.scope.call(name, arguments)
+        if name == "y" and self.outputs and self.accept("["):
+            index = _index(self.next)
+            self.expect("number")
+            self.expect("]")
+            return self.outputs[index]
+        if self.next.kind in (".", "["):
+            raise self.unexpected()
+        return self.scope.lookup(name)

@@ -1,0 +1,42 @@
+"""Systems by name, from a file or from text."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from certkit.errors import InputError
+from certkit.files import PathLike, read_text
+from certkit.system.build import build_system
+from certkit.system.document import MAX_FILE_BYTES, read_document
+from certkit.system.names import suggestion
+from certkit.system.system import System
+from certkit.system.tables import read_tables
+from certkit.system.terms import located
+
+_BUILTIN = Path(__file__).with_name("builtin")
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def load_system(name_or_path: PathLike | System) -> System:
+    """A built-in system, or the one in a file. A `System` is returned as it is."""
+    if isinstance(name_or_path, System):
+        return name_or_path
+    origin = path = os.fspath(name_or_path)
+    if name_or_path in builtin_names():
+        if os.path.isfile(path):
+            raise InputError(f"{origin}: both a file and a built-in system; write ./{origin} for the file")
+        path = str(_BUILTIN / f"{origin}.toml")
+    elif not os.path.exists(path) and not os.path.dirname(path) and not path.endswith(".toml"):
+        raise InputError(f"{origin}: no such file or built-in system; {suggestion(origin, builtin_names())}")
+    return parse_system(read_text(path, MAX_FILE_BYTES), origin)
+
+
+def parse_system(text: str, origin: PathLike = "system") -> System:
+    """The system that `text` describes. `origin` names the text in error messages, and nowhere else."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    with located(os.fspath(origin)):
+        return build_system(read_tables(read_document(text)), text)

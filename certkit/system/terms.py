@@ -1,0 +1,153 @@
+"""The named quantities of a system file, resolved to graphs."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from certkit import graph
+from certkit.errors import InputError
+from certkit.graph import Node
+from certkit.system.expression import names_in, parse_expression
+from certkit.system.names import canonical, check_name, quoted, suggestion
+from certkit.system.scope import Scope
+from certkit.system.system import Axis, Uncertain
+from certkit.system.tables import SystemFile
+
+MAX_DIMENSION = 100
+
+_Value = TypeVar("_Value")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where an `InputError` arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def position(name: str, names: Sequence[str], what: str) -> int:
+    """The place of `name` among `names`, which are all `what`, such as "a state"."""
+    known = [canonical(each) for each in names]
+    if canonical(name) not in known:
+        raise InputError(f"{quoted(name)} is not {what}; {suggestion(name, names)}")
+    return known.index(canonical(name))
+
+
+def by_position(table: Mapping[str, _Value], names: Sequence[str], what: str) -> dict[int, _Value]:
+    entries = {position(name, names, what): value for name, value in table.items()}
+    if len(entries) < len(table):
+        raise InputError("one name appears in two spellings; keep one")
+    return dict(sorted(entries.items()))
+
+
+class Terms:
+    """Each name has two meanings: `actual` reads uncertain quantities from `w`, and `nominal` does not."""
+
+    def __init__(self, file: SystemFile) -> None:
+        self._file = file
+        self._places = _places(file)
+        uncertain = {name: entry for name, entry in file.parameters.items() if entry.range}
+        ranged = [*uncertain, *file.disturbances]
+        variables = _entries("x", file.states, "states") | _entries("u", file.inputs, "inputs")
+
+        formulas = {name: entry.nominal for name, entry in file.parameters.items()} | file.definitions
+        formulas |= {name: entry.nominal or "0" for name, entry in file.disturbances.items()}
+        formulas = _in_order({canonical(name): formula for name, formula in formulas.items()})
+
+        self.nominal = self._resolve(formulas, variables)
+        for name in (*file.parameters, *file.disturbances):
+            with located(self._places[canonical(name)]):
+                _require_constant(self.nominal.names[canonical(name)])
+        self.actual = self.nominal
+        if ranged:
+            self.actual = self._resolve(formulas, variables | _entries("w", ranged, "uncertain quantities"))
+
+        self.states = tuple(self._axis(name, q.range, q.unit) for name, q in file.states.items())
+        self.inputs = tuple(self._axis(name, q.range, q.unit) for name, q in file.inputs.items())
+        self.uncertain = (
+            *(self._uncertain(name, p.range, p.unit) for name, p in uncertain.items() if p.range),
+            *(self._uncertain(name, d.range, d.unit) for name, d in file.disturbances.items()),
+        )
+
+    def constant(self, expression: str) -> Node:
+        return _require_constant(parse_expression(expression, self.nominal))
+
+    def number(self, expression: str) -> float:
+        return self.nominal.rounded(self.constant(expression))
+
+    def positive(self, expression: str) -> Node:
+        if not self.number(expression) > 0:
+            raise InputError(f"{quoted(expression)} is not above zero; give a positive value")
+        return self.constant(expression)
+
+    def ends(self, axis: Axis) -> tuple[float, float]:
+        return self.nominal.rounded(axis.low), self.nominal.rounded(axis.high)
+
+    def _resolve(self, formulas: dict[str, str], given: dict[str, Node]) -> Scope:
+        scope = Scope(given)
+        for name, formula in formulas.items():
+            if name not in given:
+                with located(self._places[name]):
+                    scope.names[name] = parse_expression(formula, scope)
+        return scope
+
+    def _axis(self, name: str, ends: tuple[str, str], unit: str | None) -> Axis:
+        with located(self._places[canonical(name)]):
+            axis = Axis(name, self.constant(ends[0]), self.constant(ends[1]), unit)
+            low, high = self.ends(axis)
+            if not low < high:
+                raise InputError(f"the range [{low:g}, {high:g}] is empty or a point; write [low, high]")
+            if max(-low, high) > 1e150:
+                raise InputError("the range reaches past 1e150; narrow or rescale it")
+        return axis
+
+    def _uncertain(self, name: str, ends: tuple[str, str], unit: str | None) -> Uncertain:
+        axis, nominal = self._axis(name, ends, unit), self.nominal.names[canonical(name)]
+        (low, high), value = self.ends(axis), self.nominal.rounded(nominal)
+        if not low <= value <= high:
+            raise InputError(
+                f"{self._places[canonical(name)]}: the nominal value {value:g} is outside the range "
+                f"[{low:g}, {high:g}]; write {{ nominal = ..., range = [...] }} with a value inside it"
+            )
+        varies = name in self._file.disturbances
+        return Uncertain(name, axis.low, axis.high, unit, nominal=nominal, varies=varies)
+
+
+def _places(file: SystemFile) -> dict[str, str]:
+    places: dict[str, str] = {}
+    for table in ("parameters", "states", "inputs", "disturbances", "definitions"):
+        for name in getattr(file, table):
+            with located(f"[{table}]"):
+                check_name(name)
+                if canonical(name) in places:
+                    raise InputError(f"{name!r} is also {places[canonical(name)]}; rename one of them")
+            places[canonical(name)] = f"[{table}] {name}"
+    return places
+
+
+def _entries(symbol: str, names: Iterable[str], what: str) -> dict[str, Node]:
+    keys = [canonical(name) for name in names]
+    if len(keys) > MAX_DIMENSION:
+        raise InputError(f"{len(keys)} {what} are past the limit of {MAX_DIMENSION}; reduce the model")
+    return {name: graph.variable(symbol, len(keys))[index] for index, name in enumerate(keys)}
+
+
+def _in_order(formulas: dict[str, str]) -> dict[str, str]:
+    needs = {name: [used for used in names_in(text) if used in formulas] for name, text in formulas.items()}
+    try:
+        return {name: formulas[name] for name in graphlib.TopologicalSorter(needs).static_order()}
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        shown = " -> ".join(cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]])
+        raise InputError(f"{cycle[0]!r} is defined through itself ({shown}); break the cycle") from None
+
+
+def _require_constant(node: Node) -> Node:
+    if not node.is_constant:
+        raise InputError("this depends on a state or an input; use numbers and parameters only")
+    return node
