@@ -21,18 +21,22 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
 
 
+def builtin_system(name: str) -> System:
+    return parse_system(read_text(_BUILTIN / f"{name}.toml", MAX_FILE_BYTES), name)
+
+
 def load_system(name_or_path: PathLike | System) -> System:
     """A built-in system, or the one in a file. A `System` is returned as it is."""
     if isinstance(name_or_path, System):
         return name_or_path
-    origin = path = os.fspath(name_or_path)
+    path = os.fspath(name_or_path)
     if name_or_path in builtin_names():
         if os.path.isfile(path):
-            raise InputError(f"{origin}: both a file and a built-in system; write ./{origin} for the file")
-        path = str(_BUILTIN / f"{origin}.toml")
-    elif not os.path.exists(path) and not os.path.dirname(path) and not path.endswith(".toml"):
-        raise InputError(f"{origin}: no such file or built-in system; {suggestion(origin, builtin_names())}")
-    return parse_system(read_text(path, MAX_FILE_BYTES), origin)
+            raise InputError(f"{path}: both a file and a built-in system; write ./{path} for the file")
+        return builtin_system(path)
+    if not os.path.exists(path) and not os.path.dirname(path) and not path.endswith(".toml"):
+        raise InputError(f"{path}: no such file or built-in system; {suggestion(path, builtin_names())}")
+    return parse_system(read_text(path, MAX_FILE_BYTES), path)
 
 
 def parse_system(text: str, origin: PathLike = "system") -> System:
