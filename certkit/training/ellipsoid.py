@@ -1,0 +1,105 @@
+"""A quick estimate, by sampling, of the region that a regulator's quadratic would prove."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from certkit import graph
+from certkit.graph import Array, Node
+from certkit.native.function import Function
+from certkit.system.system import System
+from certkit.training import sampling
+
+
+@dataclass(frozen=True)
+class Band:
+    """No sample with floor < V < level broke a condition. The floor is 0 unless uncertainty moves the rest."""
+
+    floor: float
+    level: float
+    volume: float
+
+
+class EllipsoidEstimator:
+    """It keeps its samples, so that estimates for different matrices can be compared.
+
+    `controller` is a graph of the state. It may read the variables in `parameters`, which `band` then sets.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        controller: Node | None,
+        parameters: dict[Node, Array],
+        centre: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        n = len(system.states)
+        count = 1000 * min(n, 6) ** 2 // 2
+        self.system, self.centre, self._matrix = system, centre, graph.variable("matrix", n * n)
+        offset, evolution = system.x - centre, system.closed_loop(controller)
+        value = graph.dot(offset, graph.matmul(self._matrix, offset))
+        outputs = [value, sampling.value_change(system, value, evolution), sampling.motion(system, evolution)]
+        initial = {**parameters, self._matrix: np.eye(n)}
+        self._conditions = Function(sampling.point_variables(system), outputs, initial)
+        self._ball = sampling.in_ball(n, count, rng)
+        # Most probes lie near the surface; the rest reach down to the centre.
+        self._probes = sampling.on_sphere(n, count, rng) * 1e-3 ** rng.random((count, 1)) ** 4
+        self._points = sampling.with_uncertainty(system, np.tile(centre, (count, 1)), rng)
+        at_rest = self._conditions(self._points[:64])[:, 2:]
+        self.drifts = bool((np.ptp(at_rest, axis=0) > 1e-9 * sampling.half_widths(system.box)).any())
+
+    def band(self, matrix: Array, parameters: dict[Node, Array]) -> Band:
+        self._conditions.update({**parameters, self._matrix: matrix})
+        box, n = self.system.box, len(matrix)
+        probes = sampling.from_ball(self._probes, matrix)
+        reach = np.abs(box - self.centre[:, None]).max(axis=1)
+        level, floor = float(reach @ np.abs(matrix) @ reach), 0.0
+        violations = np.array([level])
+        for _ in range(6):
+            violations = np.sort(np.append(violations, self._violations(probes * math.sqrt(level))))
+            (floor, level), before = self._widest_gap(violations), level
+            if level > 0.8 * before or level <= 0:
+                break
+        if not level > 0:
+            return Band(0.0, 0.0, 0.0)
+        states = self.centre + sampling.from_ball(self._ball, matrix / level)
+        inside = ((box[:, 0] <= states) & (states <= box[:, 1])).all(axis=1).mean()
+        volume = (math.pi * level) ** (n / 2) / math.gamma(n / 2 + 1) / math.sqrt(np.linalg.det(matrix))
+        return Band(floor, level, min(float(inside * volume), float(np.ptp(box, axis=1).prod())))
+
+    def _violations(self, offsets: Array) -> Array:
+        """V at the probes that break a condition. A probe beyond the box is moved onto its face."""
+        low, high = self.system.box.T
+        states = np.clip(self.centre + offsets, low, high)
+        self._points[:, : len(low)] = states
+        results = self._conditions(self._points)
+        value, change, step = results[:, 0], results[:, 1], results[:, 2:]
+        if self.system.time.discrete:
+            leaves = (states + step < low) | (states + step > high)
+        else:
+            leaves = ((states <= low) & (step <= 0)) | ((states >= high) & (step >= 0))
+        return value[~(change < 0) | leaves.any(axis=1)]
+
+    def _widest_gap(self, violations: Array) -> tuple[float, float]:
+        levels = np.append(0.0, violations)
+        gaps = np.where(levels[1:] > 3 * levels[:-1], np.diff(levels), 0)
+        index = int(gaps.argmax()) if self.drifts else 0
+        return float(levels[index]), float(levels[index + 1])
+
+
+class RegulatorEstimator:
+    """The same for any clipped linear feedback about the declared equilibrium."""
+
+    def __init__(self, system: System, rng: np.random.Generator) -> None:
+        self._gain = graph.variable("gain", len(system.inputs) * len(system.states))
+        centre = system.equilibrium_state
+        controller = system.equilibrium_input - graph.matmul(self._gain, system.x - centre)
+        initial = {self._gain: np.zeros(self._gain.size)}
+        self._estimator = EllipsoidEstimator(system, controller, initial, centre, rng)
+
+    def band(self, gain: Array, matrix: Array) -> Band:
+        return self._estimator.band(matrix, {self._gain: gain})

@@ -1,0 +1,70 @@
+"""Networks whose weights are variables of the graph while they are trained, and constants afterwards."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from certkit import graph
+from certkit.certificate import Certificate
+from certkit.graph import Array, Node
+from certkit.model import Model
+from certkit.system.system import System
+
+Weights: TypeAlias = dict[Node, Array]
+
+
+class Network:
+    """Dense layers with tanh between them, and none after the last."""
+
+    def __init__(self, name: str, sizes: Sequence[int]) -> None:
+        self.layers = [
+            (graph.variable(f"{name}.weight{k}", rows * columns), graph.variable(f"{name}.bias{k}", rows))
+            for k, (columns, rows) in enumerate(itertools.pairwise(sizes))
+        ]
+
+    def __call__(self, signal: Node) -> Node:
+        for k, (matrix, bias) in enumerate(self.layers):
+            signal = graph.matmul(matrix, graph.tanh(signal) if k else signal) + bias
+        return signal
+
+    @property
+    def variables(self) -> list[Node]:
+        return [variable for layer in self.layers for variable in layer]
+
+    def initial(self, rng: np.random.Generator, gains: Sequence[float] | None = None) -> Weights:
+        """Uniform within gain / sqrt(the layer's inputs), with a gain for each layer that is 1 by default."""
+        return {
+            variable: gain * rng.uniform(-1, 1, variable.size) / np.sqrt(matrix.size // bias.size)
+            for (matrix, bias), gain in zip(self.layers, gains or [1.0] * len(self.layers), strict=True)
+            for variable in (matrix, bias)
+        }
+
+
+@dataclass
+class Candidate:
+    """A model in training: its graphs read the variables in `weights` as well as the state."""
+
+    system: System
+    controller: Node | None
+    certificate: Certificate
+    weights: Weights
+
+    @property
+    def model(self) -> Model:
+        controller = self.controller and self.frozen(self.controller)
+        certificate = Certificate(self.frozen(self.certificate.value), self.certificate.kind)
+        return Model(self.system, controller, certificate)
+
+    def frozen(self, expression: Node) -> Node:
+        return graph.substitute([expression], self.weights)[0]
+
+    def state(self) -> dict[str, Array]:
+        return {variable.data: value for variable, value in self.weights.items()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.weights.update({variable: state[variable.data] for variable in self.weights})
