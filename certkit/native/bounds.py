@@ -1,0 +1,68 @@
+"""Sound bounds on graphs over given boxes, with no subdivision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from certkit import graph
+from certkit.graph import Array, Node
+from certkit.native.branch import enclose_boxes
+from certkit.native.enclosure import allocate_memory
+from certkit.native.program import lower
+from certkit.native.threads import run_all
+
+_BOXES_A_TASK = 256
+
+
+@dataclass(frozen=True)
+class Enclosures:
+    """Indexed [box, output]. Where an output is undefined, `low` is -inf and `high` is inf.
+
+    Each output is within `remainder` of the polynomial with these `coefficients`, as `enclosure` lays them
+    out. `scores` says how much splitting each variable would help.
+    """
+
+    low: Array
+    high: Array
+    remainder: Array
+    coefficients: Array
+    scores: Array
+
+
+class Bounds:
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        self._program = lower(inputs, [output[k] for output in outputs for k in range(output.size)])
+
+    def __call__(self, low: Array, high: Array) -> Enclosures:
+        """For boxes given by rows of low ends and rows of high ends."""
+        program, boxes = self._program, np.ascontiguousarray(np.hstack([low, high]), dtype=np.float64)
+        n = program.inputs
+        if boxes.shape[1] != 2 * n:
+            raise ValueError(f"expected boxes in {n} variables")
+        results = np.empty((len(boxes), len(program.ends), 4 + n * (n + 3) // 2 + n))
+
+        def run(begin: int) -> None:
+            part = slice(begin, begin + _BOXES_A_TASK)
+            enclose_boxes(program, allocate_memory(program), boxes[part], results[part])
+
+        run_all(run, range(0, len(boxes), _BOXES_A_TASK))
+        defined = np.isfinite(results[..., :3]).all(axis=-1)
+        least, most = np.where(defined, results[..., 0], -np.inf), np.where(defined, results[..., 1], np.inf)
+        return Enclosures(least, most, results[..., 2], results[..., 3:-n], results[..., -n:])
+
+
+def constant_bounds(constant: Node) -> Array:
+    """A row (low, high) for each entry of a constant graph, as close as doubles allow where it is rational."""
+    exact = graph.exact_values(constant)
+    origin = np.zeros((1, 1))
+    enclosures = Bounds([graph.variable("unused", 1)], [constant])(origin, origin)
+    rows = np.stack([enclosures.low[0], enclosures.high[0]], axis=1)
+    for row, value in zip(rows, exact, strict=True):
+        if value is not None and np.isfinite(row).all():
+            row[:] = nearest = float(value)
+            if nearest != value:
+                row[int(nearest < value)] = np.nextafter(nearest, np.inf if nearest < value else -np.inf)
+    return rows

@@ -1,0 +1,255 @@
+"""Depth-first branch and bound on a stack of boxes, for a program with the outputs (band, goal, outside).
+
+A box is discharged when the band is above the level or below its lower end, when `outside` is negative, or
+when the goal is negative. The goal may first be raised by any non-negative multiple of a constraint that is
+non-negative on the query's set. Every test is a comparison that NaN fails.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from certkit.claim import ABOVE, BELOW, EXCLUDED, NEGATIVE, SPLIT, WITH_EXCLUDED, WITH_LOWER, WITH_UPPER
+from certkit.graph import Array
+from certkit.native.adjoint import remainder
+from certkit.native.compiler import entry_point, kernel
+from certkit.native.elementary import TINY, UNIT
+from certkit.native.enclosure import (
+    MIDDLE,
+    RADIUS,
+    TERMS,
+    UP,
+    Machine,
+    enclose,
+    machine_of,
+    set_box,
+    upper_bound,
+)
+from certkit.native.lanes import LANES, Vec, Vecs, as_doubles, as_vecs, fma, lane, pointer, select, splat
+from certkit.native.program import Indices, Program
+
+# A row of the stack: these fields, the low ends, then the high ends. LEAST bounds the band from below, KEY
+# orders the search, and ORIGIN is twice the parent's number plus the side.
+LEAST, KEY, DEPTH, ORIGIN, ENDS = range(5)
+
+# A box is not split below this share of the whole.
+_THINNEST = 2.0**-46
+# Every so many levels the widest side is split if it is this much wider, so that no variable starves.
+_FAIR_TURN, _FAIR_RATIO = 8, 64.0
+_OPEN = float(SPLIT)
+
+
+@kernel
+def _at_centre(m: Machine, x: Vecs) -> Vec:
+    value = x[MIDDLE]
+    for i in range(m.n):
+        value -= x[TERMS + m.n + i]
+    return value
+
+
+@kernel
+def _with_constraint(
+    m: Machine, goal: Vecs, slack: Vec, x: Vecs, x_slack: Vec, sign: float, end: float
+) -> tuple[Vec, Vec]:
+    """The least bound found on goal + multiplier * sign * (x - end), and its multiplier."""
+    best, chosen = splat(math.inf), splat(0.0)
+    for k in range(TERMS, TERMS + m.n):
+        multiplier = max(0.0, -sign * goal[k] / x[k])
+        weight = sign * multiplier
+        bound = (
+            upper_bound(m, goal, splat(1.0), x, weight, -weight * end) + fma(multiplier, x_slack, slack) * UP
+        )
+        better = bound < best
+        best, chosen = select(better, bound, best), select(better, multiplier, chosen)
+    return best, chosen
+
+
+@kernel
+def _score_variation(m: Machine, scores: Vecs, a: Vecs, b: Vecs, weight: Vec, linear_share: float) -> None:
+    """Adds each variable's part in the variation of a + weight * b."""
+    cross = TERMS + 2 * m.n
+    for i in range(m.n):
+        slope, bend = (
+            fma(weight, b[TERMS + i], a[TERMS + i]),
+            fma(weight, b[TERMS + m.n + i], a[TERMS + m.n + i]),
+        )
+        scores[i] += linear_share * (abs(slope) + abs(bend))
+        for j in range(i):
+            twist = 0.5 * abs(fma(weight, b[cross + j], a[cross + j]))
+            scores[i] += twist
+            scores[j] += twist
+        cross += i
+
+
+@kernel
+def _judge(
+    m: Machine, outputs: Indices, ends: Indices, lower: float, level: float, scores: Vecs
+) -> tuple[Vec, Vec, Vec]:
+    """Each box's verdict, its least band value, and a bound on the band at its centre if that violates."""
+    band, goal = m.memory + outputs[0] * m.stride, m.memory + outputs[1] * m.stride
+    outside, band_scores = m.memory + outputs[2] * m.stride, scores + m.n
+    zero, one = splat(0.0), splat(1.0)
+    band_slack, slack = remainder(m, band, ends[0], band_scores), remainder(m, goal, ends[1], scores)
+    least = -upper_bound(m, band, -one, band, zero, band_slack)
+    by_upper, multiplier = _with_constraint(m, goal, slack, band, band_slack, -1.0, level)
+    by_outside = _with_constraint(m, goal, slack, outside, outside[RADIUS], 1.0, 0.0)[0]
+    verdict = select(by_outside < 0.0, WITH_EXCLUDED, _OPEN)
+    if lower > -math.inf:
+        by_lower = _with_constraint(m, goal, slack, band, band_slack, 1.0, lower)[0]
+        verdict = select(by_lower < 0.0, WITH_LOWER, verdict)
+        verdict = select(upper_bound(m, band, one, band, zero, band_slack) < lower, BELOW, verdict)
+    verdict = select(by_upper < 0.0, WITH_UPPER, verdict)
+    alone = upper_bound(m, goal, one, goal, zero, slack)
+    verdict = select(least > level, ABOVE, select(alone < 0.0, NEGATIVE, verdict))
+    verdict = select(least > -math.inf, verdict, _OPEN)
+    verdict = select(upper_bound(m, outside, one, outside, zero, outside[RADIUS]) < 0.0, EXCLUDED, verdict)
+
+    centre = _at_centre(m, band)
+    violates = (_at_centre(m, goal) >= slack) & (_at_centre(m, outside) >= outside[RADIUS])
+    violation = select(violates & (centre - band_slack >= lower), centre + band_slack, math.inf)
+
+    multiplier = select(by_upper < alone, multiplier, 0.0)
+    for i in range(m.n):
+        scores[i] = fma(multiplier, band_scores[i], scores[i])
+    _score_variation(m, scores, goal, band, -multiplier, 0.1)
+    _score_variation(m, band_scores, band, band, zero, 0.3)
+    goal_total = band_total = zero
+    for i in range(m.n):
+        goal_total += scores[i]
+        band_total += band_scores[i]
+    leaves_band = (centre > level) | (centre < lower)
+    for i in range(m.n):
+        share = max(0.0, scores[i] / goal_total)
+        scores[i] = share + select(
+            leaves_band & (goal_total >= 0.0), max(0.0, band_scores[i] / band_total), 0.0
+        )
+    return verdict, select(least > -math.inf, least, -math.inf), violation
+
+
+@kernel
+def _choose_side(n: int, box: Array, widths: Array, scores: Vecs, place: int) -> int:
+    """The variable to split, or -1 if every side is too thin."""
+    best = widest = -1
+    best_score = best_width = most_width = 0.0
+    for i in range(n):
+        low, high = box[ENDS + i], box[ENDS + n + i]
+        if widths[i] > 0 and high - low > max(_THINNEST * widths[i], 8 * UNIT * max(abs(low), abs(high))):
+            width, score = (high - low) / widths[i], lane(scores[i], place)
+            if width > most_width:
+                widest, most_width = i, width
+            if score > best_score:
+                best, best_score, best_width = i, score, width
+    starved = int(box[DEPTH]) % _FAIR_TURN == _FAIR_TURN - 1 and most_width > _FAIR_RATIO * best_width
+    return widest if best < 0 or starved else best
+
+
+@entry_point
+def search(
+    program: Program,
+    memory: Array,
+    stack: Array,
+    height: int,
+    widths: Array,
+    levels: tuple[float, float, float, float],
+    inherit_keys: bool,
+    first_number: int,
+    log: Indices,
+    suspect: Array,
+) -> tuple[int, int, float]:
+    """Works until the stack is empty, `log` is full or the level is below the floor.
+
+    `levels` is (lower, level, floor, gap). The level drops below any box that cannot be discharged, whose
+    centre goes to `suspect`. `log` gets each box's ORIGIN and verdict. Returns the stack's height, the number
+    of boxes, and the level. The stack needs room for len(log) more rows.
+    """
+    m, n = machine_of(program, memory), program.inputs
+    lower, level, floor, gap = levels
+    batch, work = np.empty((LANES, ENDS + 2 * n)), np.empty(4 * n * LANES)
+    ends = as_vecs(pointer(work))
+    cells, scores = as_doubles(ends), ends + 2 * n
+    start, boxes = np.int64(0), 0
+    while height and boxes + LANES <= len(log) and level >= floor:
+        count = min(LANES, height)
+        height -= count
+        for place in range(LANES):
+            for field in range(ENDS + 2 * n):
+                batch[place, field] = stack[height + min(place, count - 1), field]
+            for i in range(2 * n):
+                cells[i * LANES + place] = batch[place, ENDS + i]
+        set_box(m, ends)
+        enclose(m, start, len(program.code))
+        start = program.prologue
+        verdicts, leasts, violations = _judge(m, program.outputs, program.ends, lower, level, scores)
+        for place in range(count):
+            box, verdict = batch[place], int(lane(verdicts, place))
+            least = max(lane(leasts, place), box[LEAST])
+            if verdict == SPLIT:
+                side = _choose_side(n, box, widths, scores, place)
+                blocked_at = lane(violations, place) if side >= 0 else least
+                if blocked_at <= level:
+                    level = blocked_at - max(gap, 4 * UNIT * abs(blocked_at), TINY)
+                    for i in range(n):
+                        suspect[i] = 0.5 * box[ENDS + i] + 0.5 * box[ENDS + n + i]
+                verdict = ABOVE if least > level or side < 0 else SPLIT + side
+            if verdict >= SPLIT:
+                side = verdict - SPLIT
+                middle = 0.5 * box[ENDS + side] + 0.5 * box[ENDS + n + side]
+                for half in range(2):
+                    for field in range(ENDS + 2 * n):
+                        stack[height, field] = box[field]
+                    stack[height, ENDS + side + (0 if half else n)] = middle
+                    stack[height, LEAST], stack[height, KEY] = least, box[KEY] if inherit_keys else least
+                    stack[height, DEPTH] = box[DEPTH] + 1
+                    stack[height, ORIGIN] = 2 * (first_number + boxes) + half
+                    height += 1
+            log[boxes, 0], log[boxes, 1] = box[ORIGIN], verdict
+            boxes += 1
+    work[0] = 0.0  # Keeps the array alive for its pointers.
+    return height, boxes, level
+
+
+@entry_point
+def enclose_boxes(program: Program, memory: Array, boxes: Array, results: Array) -> None:
+    """For rows (low ends, high ends): results[box, output] gets the lower and upper bound, a bound on the
+    remainder, the polynomial's coefficients and each variable's score. Each output graph is a scalar.
+    """
+    m, n = machine_of(program, memory), program.inputs
+    work = np.empty(3 * n * LANES)
+    ends = as_vecs(pointer(work))
+    cells, scores, zero, one = as_doubles(ends), ends + 2 * n, splat(0.0), splat(1.0)
+    for begin in range(0, len(boxes), LANES):
+        count = min(LANES, len(boxes) - begin)
+        for place in range(LANES):
+            for i in range(2 * n):
+                cells[i * LANES + place] = boxes[begin + min(place, count - 1), i]
+        set_box(m, ends)
+        enclose(m, program.prologue if begin else 0, len(program.code))
+        for k in range(len(program.ends)):
+            y = m.memory + program.outputs[k] * m.stride
+            slack = remainder(m, y, program.ends[k], scores)
+            _score_variation(m, scores, y, y, zero, 0.3)
+            low, high = -upper_bound(m, y, -one, y, zero, slack), upper_bound(m, y, one, y, zero, slack)
+            for place in range(count):
+                out = results[begin + place, k]
+                out[0], out[1], out[2] = lane(low, place), lane(high, place), lane(slack, place)
+                for term in range(1 + m.terms):
+                    out[3 + term] = lane(y[MIDDLE + term], place)
+                for i in range(n):
+                    out[4 + m.terms + i] = lane(scores[i], place)
+    work[0] = 0.0  # Keeps the array alive for its pointers.
+
+
+@entry_point
+def preorder(verdicts: Indices, children: Indices, listing: Indices) -> None:
+    """Lists the tree from box 0. A child of -1 was never visited, because it lay above the level."""
+    pending = np.zeros(len(listing) + 1, dtype=np.int64)
+    height = 1
+    for place in range(len(listing)):
+        height -= 1
+        box = pending[height]
+        listing[place] = verdicts[box] if box >= 0 else ABOVE
+        if listing[place] >= SPLIT:
+            pending[height], pending[height + 1] = children[box, 1], children[box, 0]
+            height += 2

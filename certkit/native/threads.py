@@ -1,0 +1,37 @@
+"""Runs kernels on every core. Idle threads sleep, so a busy neighbour costs only its share of the time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from certkit.errors import InputError
+
+Task = TypeVar("Task")
+Answer = TypeVar("Answer")
+
+
+def thread_count() -> int:
+    setting = os.environ.get("CERTKIT_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise InputError(f"CERTKIT_THREADS is {setting!r}; set it to a positive whole number, or unset it")
+    return int(setting)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="certkit")
+
+
+def run_all(function: Callable[[Task], Answer], tasks: Sequence[Task]) -> list[Answer]:
+    """The answers, in the order of the tasks."""
+    threads = thread_count()
+    if threads == 1 or len(tasks) <= 1:
+        return [function(task) for task in tasks]
+    return list(_pool(threads, os.getpid()).map(function, tasks))
