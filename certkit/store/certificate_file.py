@@ -64,6 +64,13 @@ def write_certificate(
     model: Model, proof: Proof | None, path: str | os.PathLike[str], *, overwrite: bool = False
 ) -> None:
     """Stores `model`, its claim included, and the proof of that claim."""
+    data = certificate_text(model, proof).encode()
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: the certificate would exceed {MAX_FILE_BYTES >> 20} MiB; store it as ONNX")
+    write_atomically(path, data, overwrite=overwrite)
+
+
+def certificate_text(model: Model, proof: Proof | None) -> str:
     system, certificate = model.system, model.certificate
     document = {
         "format": FORMAT,
@@ -77,10 +84,7 @@ def write_certificate(
         "proof": proof and records.proof_to_json(proof),
     }
     document["sha256"] = content_hash(document)
-    data = (_layout(document, "") + "\n").encode()
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: the certificate would exceed {MAX_FILE_BYTES >> 20} MiB; store it as ONNX")
-    write_atomically(path, data, overwrite=overwrite)
+    return _layout(document, "") + "\n"
 
 
 def _layout(value: Any, margin: str) -> str:
@@ -96,8 +100,11 @@ def _layout(value: Any, margin: str) -> str:
 
 def read_certificate(path: str | os.PathLike[str]) -> tuple[Model, Proof | None]:
     """The stored model and proof. Nothing about the claim is checked here but its form."""
-    origin = str(path)
-    document = records.parse_json(read_text(path, MAX_FILE_BYTES), origin)
+    return parse_certificate(read_text(path, MAX_FILE_BYTES), str(path))
+
+
+def parse_certificate(text: str, origin: str) -> tuple[Model, Proof | None]:
+    document = records.parse_json(text, origin)
     _check_format(document, origin)
     file = records.validated(CertificateFile, document, origin)
     if file.sha256 not in (None, content_hash(document)):

@@ -15,6 +15,7 @@ from certkit_cli.errors import ExitStatus, report_failure
 # ExitStatus, or None for success, and raises InputError for bad input.
 COMMANDS = {
     "verify": ("certkit_cli.verify", "Prove the largest region of a controller and its certificate."),
+    "check": ("certkit_cli.check", "Replay a certificate's proof with the independent checker."),
     "export": ("certkit_cli.export", "Convert a model to JSON, ONNX or SMT-LIB."),
     "show": ("certkit_cli.show", "Show what a model or a certificate holds."),
     "systems": ("certkit_cli.systems", "List the built-in systems, or print one as a starting file."),

@@ -1,0 +1,110 @@
+"""Graphs of primitives at one point, in plain ball arithmetic. Vectors are numpy arrays of Arb balls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from flint import arb, arb_mat, ctx, fmpq
+from numpy.typing import NDArray
+
+from certkit.checker.functions import FUNCTIONS, ZERO, Ball, UndefinedError
+from certkit.graph.node import Node, topological
+
+Balls: TypeAlias = NDArray[Any]
+
+
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    """The working precision decides how tight the balls are, never whether they hold."""
+    before, ctx.prec = ctx.prec, bits
+    try:
+        yield
+    finally:
+        ctx.prec = before
+
+
+def ball(number: Fraction | None) -> Ball:
+    return None if number is None else arb(fmpq(number.numerator, number.denominator))
+
+
+def vector(entries: Iterable[Ball]) -> Balls:
+    return np.fromiter(entries, dtype=object)
+
+
+@lru_cache(maxsize=256)
+def _matrix(weights: Node, rows: int, transposed: bool, absolute: bool) -> Any:
+    values = np.abs(weights.data) if absolute else weights.data
+    matrix = arb_mat(rows, weights.size // rows, values.tolist())
+    return matrix.transpose() if transposed else matrix
+
+
+def times_matrix(rows: Balls, node: Node, *, backward: bool = False, absolute: bool = False) -> Balls:
+    """A matmul node's matrix, or `backward` its transpose, times each vector along the last axis."""
+    weights, argument = node.args
+    matrix = _matrix(weights, argument.size if node.data else node.size, node.data == backward, absolute)
+    product = arb_mat(rows.size // rows.shape[-1], rows.shape[-1], rows.ravel().tolist()) * matrix
+    return vector(product.entries()).reshape(*rows.shape[:-1], -1)
+
+
+def scatter(rows: Balls, indices: Sequence[int], size: int) -> Balls:
+    """The transpose of `take`."""
+    result = np.full((*rows.shape[:-1], size), ZERO, dtype=object)
+    for place, index in enumerate(indices):
+        result[..., index] += rows[..., place]
+    return result
+
+
+def linear(node: Node, args: Sequence[Balls]) -> Balls:
+    """A linear primitive, applied along the last axis."""
+    match node.op:
+        case "add":
+            return args[0] + args[1]
+        case "sub":
+            return args[0] - args[1]
+        case "take":
+            return args[0].take(node.data, axis=-1)
+        case "scatter":
+            return scatter(args[0], node.data, node.size)
+        case "concat":
+            return np.concatenate(args, axis=-1)
+        case "matmul":
+            return times_matrix(args[0], node)
+    raise ValueError(f"{node.op} is not a primitive")
+
+
+def operands(node: Node) -> tuple[Node, ...]:
+    """The arguments, less a matmul's matrix."""
+    return node.args[1:] if node.op == "matmul" else node.args
+
+
+def evaluate(output: Node, variables: Mapping[Node, Balls] | None = None) -> Balls:
+    """Raises UndefinedError rather than give a ball that is not finite."""
+    known = dict(variables or {})
+    order = topological([output])
+    needed = {output, *(arg for node in order for arg in operands(node))}
+    for node in order:
+        if node in needed and node not in known:
+            known[node] = _value(node, [known[arg] for arg in operands(node)])
+            if not all(entry.is_finite() for entry in known[node]):
+                raise UndefinedError
+    return known[output]
+
+
+def _value(node: Node, args: list[Balls]) -> Balls:
+    match node.op:
+        case "constant":
+            return vector(map(arb, node.data.tolist()))
+        case "rational":
+            return vector([ball(node.data)])
+        case "pi":
+            return vector([arb.pi()])
+        case "mul":
+            return args[0] * args[1]
+    if node.op in FUNCTIONS:
+        return vector(FUNCTIONS[node.op].value(entry, ball(node.data)) for entry in args[0])
+    return linear(node, args)

@@ -1,0 +1,127 @@
+"""`check`: the checker's one entry point, and its verdict."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from certkit.checker.conditions import RejectedError
+from certkit.checker.cover import Piece
+from certkit.checker.replay import Replay
+from certkit.checker.statement import describe_claim
+from certkit.checker.workers import SLICE_SECONDS, in_parallel
+from certkit.claim import Proof
+from certkit.errors import InputError
+from certkit.files import PathLike, read_text
+from certkit.model import Model
+from certkit.query import Progress
+from certkit.result import RESULT_FORMAT
+from certkit.store.certificate_file import MAX_FILE_BYTES, certificate_text, parse_certificate
+from certkit.store.records import DamagedError
+
+# Starting workers takes about this long, so a short proof is quicker without them.
+SECONDS_ALONE = 1.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`model` is what was read, with its claim; a damaged file has none. `boxes` were discharged."""
+
+    status: Literal["accepted", "rejected", "unknown"]
+    reason: str
+    model: Model | None
+    boxes: int
+    seconds: float
+
+    @property
+    def accepted(self) -> bool:
+        return self.status == "accepted"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints. The claim's terms are the file's, and hold only if accepted."""
+        system, claim = (self.model.system, self.model.claim) if self.model else (None, None)
+        return {
+            "format": RESULT_FORMAT,
+            "status": self.status,
+            "reason": self.reason,
+            "claim": claim and claim.kind,
+            "level": claim and claim.level,
+            "trapping_level": claim and claim.trapping_level,
+            "equilibrium": claim and claim.centre,
+            "equilibrium_enclosure": claim and claim.enclosure,
+            "eps": claim and (claim.eps[0] if claim.eps and len(set(claim.eps)) == 1 else claim.eps),
+            "statement": system and claim and describe_claim(system, claim),
+            "system": system and system.name,
+            "states": system and system.state_names,
+            "uncertain": system and [axis.name for axis in system.uncertain],
+            "time_model": system and system.time.kind,
+            "system_text": system and system.text,
+            "boxes": self.boxes,
+            "seconds": self.seconds,
+        }
+
+
+def check(
+    certificate: PathLike | tuple[Model, Proof],
+    *,
+    timeout: float = 3600.0,
+    workers: int | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Verdict:
+    """Replays a certificate file, or a model with its claim and a proof, exactly as they would be stored."""
+    start, model, boxes = time.monotonic(), None, 0
+    if not timeout > 0 or (workers is not None and workers < 1):
+        raise InputError("the timeout and the number of workers must be positive")
+    if isinstance(certificate, tuple):
+        origin, text = "the model", certificate_text(*certificate)
+    else:
+        origin, text = str(certificate), read_text(certificate, MAX_FILE_BYTES)
+    try:
+        model, proof = parse_certificate(text, origin)
+        if not (model.certificate and model.claim and proof):
+            missing = "V" if not model.certificate else "claim" if not model.claim else "proof"
+            command = "certkit verify --out" if model.certificate else "certkit certify"
+            raise InputError(
+                f"{origin}: it holds no {missing}, so there is nothing to check; run `{command}`"
+            )
+        replay = Replay(model, proof)
+        remaining = replay.roots()
+        with closing(_slices(replay, text, workers or _cores(), start + timeout)) as slices:
+            for remaining, discharged in slices:
+                boxes += discharged
+                if progress and remaining:
+                    progress(_progress(replay, remaining, boxes))
+    except (RejectedError, DamagedError) as error:
+        return Verdict("rejected", str(error), model, boxes, time.monotonic() - start)
+    seconds = time.monotonic() - start
+    if remaining:
+        return Verdict("unknown", f"out of time after {timeout:g} s; raise --timeout", model, boxes, seconds)
+    return Verdict("accepted", "every condition holds in ball arithmetic", model, boxes, seconds)
+
+
+def _slices(
+    replay: Replay, text: str, workers: int, deadline: float
+) -> Generator[tuple[list[Piece], int], None, None]:
+    pieces = replay.roots()
+    alone_until = deadline if workers == 1 else min(deadline, time.monotonic() + SECONDS_ALONE)
+    while pieces and (left := alone_until - time.monotonic()) > 0:
+        pieces, discharged = replay.advance(pieces, min(left, SLICE_SECONDS))
+        yield pieces, discharged
+    if pieces and time.monotonic() < deadline:
+        yield from in_parallel(text, pieces, workers, deadline)
+
+
+def _progress(replay: Replay, remaining: list[Piece], boxes: int) -> Progress:
+    first = min(piece.condition for piece in remaining)
+    left = sum(2.0 ** -sum(piece.depth) for piece in remaining if piece.condition == first)
+    return Progress(replay.covers[first].condition.name, boxes, 1 - left)
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("CERTKIT_THREADS", "")
+    return max(1, min(cores, int(limit))) if limit.isdecimal() else cores
