@@ -55,7 +55,7 @@ class Bounds:
 
 
 def constant_bounds(constant: Node) -> Array:
-    """A row (low, high) for each entry of a constant graph, as close as doubles allow where it is rational."""
+    """A row (low, high) for each entry of a constant graph: adjacent doubles, where it is rational."""
     exact = graph.exact_values(constant)
     origin = np.zeros((1, 1))
     enclosures = Bounds([graph.variable("unused", 1)], [constant])(origin, origin)

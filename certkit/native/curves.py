@@ -62,7 +62,7 @@ def fit(
 def _bounds(
     opcode: int, exponent: float, low: Vec, high: Vec, half: Vec, at_low: Vec, at_high: Vec
 ) -> tuple[Vec, Vec, Vec, Vec]:
-    """g's least and greatest values, max|x| max|g'| and h^5 max|g^(5)|. The least is NaN if g is undefined."""
+    """min g (NaN if g is undefined), max g, max|x| max|g'| and h^5 max|g^(5)|."""
     least, most = min(at_low, at_high), max(at_low, at_high)
     far = max(abs(low), abs(high))
     holds_zero = (low <= 0.0) & (high >= 0.0)

@@ -167,7 +167,7 @@ def lane(_: Any, value: Any, index: Any) -> Any:
 
 @intrinsic
 def pointer(_: Any, array: Any) -> Any:
-    """The first entry of a contiguous array that the caller keeps alive. Pointers need no reference counts."""
+    """The first entry of a contiguous array. It counts no reference: keep the array alive."""
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data

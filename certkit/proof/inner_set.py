@@ -1,0 +1,190 @@
+"""The search for an `asymptotic` or `reaches-set` claim, whose target is an inner sublevel set of V."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from certkit.claim import Claim, LocalArgument
+from certkit.proof import conditions, ellipsoid
+from certkit.proof.attempt import Attempt, describe, describe_limit, name_point
+from certkit.proof.equilibrium import Equilibrium, find_equilibria
+from certkit.proof.falsifier import Falsifier, Witness
+from certkit.proof.gaps import Gap, find_gaps
+from certkit.proof.local import LocalSearch
+from certkit.proof.loop import Loop
+from certkit.proof.prover import Obstacle, Prover
+from certkit.proof.survey import Survey
+from certkit.proof.target import point_target
+
+# The inner level's height over the highest inner violation's. A final set should be tight.
+_MARGIN, _FINAL_SET_MARGIN = 1.2, 1.04
+# The least height of the inner level as a share of the gap's top: the second is tried if the first fails.
+_LEAST_SHARES = (1e-3, 1e-6)
+_RAISES = 8
+
+
+def search(loop: Loop, prover: Prover, level: float | None) -> Attempt:
+    system = loop.system
+    declared = np.clip(system.equilibrium_state, *system.box.T)
+    survey = Survey(loop, declared, prover.hints)
+    lowest = survey.points[np.argsort(survey.values)[0], : loop.n]
+    found = find_equilibria(system, loop.evolution, loop.jacobian, np.array([lowest, declared]))
+    common = bool(system.uncertain) and ellipsoid.is_exact_equilibrium(loop, declared)
+    if common:
+        found = [
+            replace(e, state=declared)
+            for e in find_equilibria(system, loop.evolution, loop.jacobian, declared[None])
+        ]
+    stable = next((equilibrium for equilibrium in found if equilibrium.margin > 0), None)
+    if system.uncertain and not common:
+        return _Search(loop, prover, level, stable.state if stable else lowest, None).run()
+    if stable:
+        return _Search(loop, prover, level, stable.state, stable).run()
+    if found:
+        kind = "unstable" if found[0].margin < 0 else "at best marginally stable"
+        return Attempt(
+            f"the linearisation at the equilibrium {name_point(loop, found[0].state)} is {kind}; "
+            "with --eps, reaching a ball around it may still be proved"
+        )
+    return Attempt("no isolated equilibrium was found inside the box, near the declared one or V's minimum")
+
+
+class _Search:
+    """A height is a value of V less its minimum. With no `equilibrium`, the claim is reaches-set."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        prover: Prover,
+        level: float | None,
+        centre: np.ndarray,
+        equilibrium: Equilibrium | None,
+    ) -> None:
+        self._loop, self._prover, self._level, self._centre = loop, prover, level, centre
+        self._survey = survey = Survey(loop, centre, prover.hints)
+        self._local = LocalSearch(loop, prover, survey, equilibrium) if equilibrium else None
+        self._least = float(loop.scale.value(survey.bottom))
+        self._top = survey.top if level is None else max(survey.top, loop.scale.core_above(level))
+        self._anywhere = Falsifier(conditions.decrease_between(loop, -math.inf, self._top))
+        prover.hints = survey.points
+
+    def _height(self, core: float) -> float:
+        return float(self._loop.scale.value(core)) - self._least
+
+    def run(self) -> Attempt:
+        loop, survey = self._loop, self._survey
+        self._edge = self._prover.sampled_limit(conditions.boundary(loop, self._top))
+        ceiling = self._edge.least if self._edge else self._top
+        points = np.vstack([self._anywhere.samples(survey.points), survey.below(ceiling)])
+        band, change = self._anywhere.values(points)
+        self._violations = points[change >= 0]
+        # V does not decrease at an equilibrium either, and the survey's first point is the centre.
+        heights = loop.scale.value(np.append(band[change >= 0], survey.values[0])) - self._least
+        gaps = find_gaps(np.maximum(heights, heights[-1]), self._height(ceiling))
+        if self._level is not None:
+            gaps = [gap for gap in gaps if gap.below < self._level - self._least <= gap.above]
+        failure = None
+        for gap in gaps:
+            for share in _LEAST_SHARES:
+                attempt = self._try_gap(gap, share)
+                if attempt.claim or attempt.refuted or self._prover.timed_out:
+                    return attempt
+                failure = failure or attempt
+                if gap.below > share * gap.above:
+                    break
+        return failure or self._no_gap()
+
+    def _try_gap(self, gap: Gap, share: float) -> Attempt:
+        """Raises the inner level over any violation that turns up just above it."""
+        scale, margin = self._loop.scale, _MARGIN if self._local else _FINAL_SET_MARGIN
+        above = gap.above if self._level is None else self._level - self._least
+        reach = scale.core_above(self._least + min(2 * gap.below, 0.5 * (gap.below + above)))
+        highest = Falsifier(replace(self._anywhere.query, upper=reach)).highest_violation(self._violations)
+        below = max(gap.below, self._height(highest.most) if highest else 0.0)
+        best = None
+        for _ in range(_RAISES):
+            height = min(max(margin * below, share * above), 0.5 * (below + above))
+            attempt = self._try_inner_level(self._least + height)
+            if best is None or not best.claim or (attempt.claim and attempt.claim.level > best.claim.level):
+                best = attempt
+            obstacle = attempt.obstacle
+            if not (obstacle and obstacle.witness) or obstacle.query.condition not in ("decrease", "image"):
+                break
+            below = (
+                1.5 * height if obstacle.query.condition == "image" else self._height(obstacle.witness.most)
+            )
+            if below > min(max(4 * height, 0.02 * above), above / 1.5) or self._prover.timed_out:
+                break
+            margin = 1 + 1.5 * (margin - 1)
+        assert best is not None
+        return best
+
+    def _try_inner_level(self, trapping_level: float) -> Attempt:
+        loop, prover, level, scale = self._loop, self._prover, self._level, self._loop.scale
+        trap = scale.core_below(trapping_level)
+        top = self._top if level is None else scale.core_above(level)
+        first = [conditions.defined(loop, scale.core_above(trapping_level))]
+        if self._local is None:
+            first.append(conditions.below_on_target(loop, point_target(loop, self._centre), trap))
+        if loop.discrete:
+            first.append(conditions.image_of_inner_set(loop, trapping_level))
+        if obstacle := next(filter(None, map(prover.obstacle, first)), None):
+            return Attempt(describe(loop, obstacle), obstacle=obstacle)
+        local = self._local.argue(trapping_level) if self._local else None
+        if isinstance(local, str):
+            return Attempt(local)
+
+        edge = self._edge if self._edge and self._edge.most <= top else None
+        decrease = conditions.decrease_between(loop, trap, top)
+        falsifier = Falsifier(replace(decrease, upper=edge.least) if edge else decrease)
+        cap = falsifier.lowest_violation(self._violations) or edge
+        queries = [conditions.defined(loop, top), *conditions.boundary(loop, top), decrease]
+        proved, limit = prover.largest_level(
+            queries, cap, trap if level is None else top, self._survey.bottom
+        )
+        best = level if level is not None and proved >= top else scale.level_below(proved)
+        if best > trapping_level and (level in (None, best) or prover.timed_out):
+            return Attempt(
+                describe_limit(loop, limit, level), self._claim(best, trapping_level, local), local, limit
+            )
+        if limit is None:
+            return Attempt("V is too flat for any level to lie above the inner set")
+        return Attempt(describe(loop, limit), obstacle=limit, refuted=self._refutes(limit.witness))
+
+    def _claim(self, level: float, trapping_level: float, local: LocalArgument | None) -> Claim:
+        centre = tuple(self._centre.tolist())
+        if local is None:
+            return Claim("reaches-set", level, trapping_level, centre)
+        distance = min(ellipsoid.distance_to_equilibrium(self._loop, centre, local), local.radius)
+        enclosure = ellipsoid.enclosure(centre, local.metric, distance)
+        return Claim("asymptotic", level, trapping_level, centre, enclosure=enclosure)
+
+    def _refutes(self, witness: Witness | None) -> bool:
+        level = self._level
+        return (
+            witness is not None and level is not None and witness.most <= self._loop.scale.core_below(level)
+        )
+
+    def _no_gap(self) -> Attempt:
+        loop, level, scale = self._loop, self._level, self._loop.scale
+        if level is None:
+            return Attempt(
+                "V fails to decrease at every level above the equilibrium's, so it has no inner set"
+            )
+        upper = scale.core_below(level)
+        witness = self._edge if self._refutes(self._edge) else None
+        witness = witness or Falsifier(replace(self._anywhere.query, upper=upper)).highest_violation(
+            self._violations
+        )
+        if witness is None:
+            above = conditions.below_on_target(
+                loop, point_target(loop, self._centre), scale.core_above(level)
+            )
+            witness = Falsifier(above).confirm(self._survey.points[:1])
+        if witness is None:
+            return Attempt("no inner set was found below this level; try a higher level, or none")
+        obstacle = Obstacle(witness.query, witness)
+        return Attempt(describe(loop, obstacle), obstacle=obstacle, refuted=True)

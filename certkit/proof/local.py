@@ -1,0 +1,147 @@
+"""The search for a local argument: an ellipsoid that contracts, and a polynomial that leads into it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from certkit.claim import LocalArgument, Matrix
+from certkit.graph import Array
+from certkit.native.function import Function
+from certkit.proof import barrier, conditions, ellipsoid, sampling
+from certkit.proof.attempt import describe, name_point
+from certkit.proof.equilibrium import Equilibrium
+from certkit.proof.falsifier import Falsifier
+from certkit.proof.loop import Loop
+from certkit.proof.prover import Prover
+from certkit.proof.survey import Survey
+from certkit.proof.target import Target, ellipsoid_target
+
+_SHRINKAGES = 0.5 ** np.arange(30)
+_RADIUS_TRIES, _FIT_TRIES, _MOST_MONOMIALS = 4, 8, 250
+
+
+class LocalSearch:
+    """`argue` gives a local argument whose queries the prover has shown, or says why it has none."""
+
+    def __init__(self, loop: Loop, prover: Prover, survey: Survey, equilibrium: Equilibrium) -> None:
+        self._loop, self._prover, self._survey, self._equilibrium = loop, prover, survey, equilibrium
+        self._centre, self._rng = equilibrium.state, survey.rng
+        self._drift = Function(loop.variables, [loop.drift])
+        low, high = loop.box.inner[: loop.n].T
+        self._room = np.minimum(self._centre - low, high - self._centre)
+
+    def argue(self, trapping_level: float) -> LocalArgument | str:
+        for metric in self._metrics():
+            start = self._rate_and_basis(metric)
+            if start and (local := self._contracting(start, trapping_level)):
+                return self._with_barrier(local, self._loop.scale.core_above(trapping_level))
+        if self._prover.timed_out:
+            return "time ran out near the equilibrium; a longer --timeout may succeed"
+        return f"the loop could not be shown to contract around the equilibrium {name_point(self._loop, self._centre)}"
+
+    def _metrics(self) -> Iterator[Array]:
+        """First from the linearisation; then fitted to nearby motions, for kinks and uncertain values."""
+        loop, room = self._loop, self._room
+        scaled, identity = self._equilibrium.jacobian * room / room[:, None], np.eye(loop.n)
+        if loop.discrete:
+            yield scipy.linalg.solve_discrete_lyapunov(scaled.T, identity) / np.outer(room, room)
+        else:
+            yield scipy.linalg.solve_continuous_lyapunov(scaled.T, -identity) / np.outer(room, room)
+        offsets, exponents = (
+            1e-6 * self._rng.standard_normal((2000, loop.n)),
+            barrier.exponents_up_to(loop.n, 2),
+        )
+        drifts = self._drift(sampling.with_uncertainty(self._centre + offsets * room, loop.box, self._rng))
+        coefficients = barrier.fit(exponents, offsets, drifts / room, loop.discrete)
+        if coefficients is not None:
+            upper = np.zeros_like(identity)
+            upper[np.triu_indices(loop.n)] = coefficients
+            yield (upper + upper.T) / np.outer(room, room)
+
+    def _rate_and_basis(self, matrix: Array) -> LocalArgument | None:
+        """An argument with the largest radius that fits the box, and no polynomial yet."""
+        metric, jacobian = (matrix + matrix.T) / 2, self._equilibrium.jacobian
+        if not ellipsoid.is_positive_definite(_frozen(metric)):
+            return None
+        product = metric @ jacobian
+        loss = metric - jacobian.T @ product if self._loop.discrete else -product - product.T
+        try:
+            rates, vectors = scipy.linalg.eigh(loss, metric)
+        except np.linalg.LinAlgError:
+            return None
+        if not rates[0] > 0:
+            return None
+        radius = 0.99 * float(np.min(self._room / ellipsoid.half_widths(_frozen(metric), 1.0)))
+        return LocalArgument(
+            _frozen(metric), radius, float(rates[0]) / 100, _frozen(vectors / np.sqrt(rates)), (), (), ()
+        )
+
+    def _target(self, local: LocalArgument) -> Target:
+        return ellipsoid_target(self._loop, self._centre, local.metric, local.radius)
+
+    def _contracting(self, local: LocalArgument, trapping_level: float) -> LocalArgument | None:
+        """`local` with a radius at which the ellipsoid contracts and lies in the inner set."""
+        loop, trap = self._loop, self._loop.scale.core_below(trapping_level)
+        directions = self._rng.standard_normal((24 * loop.n, loop.n)) @ np.transpose(local.basis)
+        directions *= local.radius / np.sqrt(np.sum(directions @ local.metric * directions, axis=1))[:, None]
+        states = (self._centre + _SHRINKAGES[:, None, None] * directions).reshape(-1, loop.n)
+        goal = conditions.contraction(loop, self._target(local), local).goal
+        values = Function(loop.variables, [goal, loop.v])(
+            sampling.with_uncertainty(states, loop.box, self._rng)
+        )
+        excess, v = values.reshape(len(_SHRINKAGES), -1, 2).max(axis=1).T
+        # Half of the margin at the centre is left to the proof.
+        roomy = (excess < min(0.5 * excess[-1], 0)) & (v < 0.5 * (trap + v[-1]))
+        roomy = np.logical_and.accumulate(roomy[::-1])[::-1]
+        for shrinkage in _SHRINKAGES[roomy][::3][:_RADIUS_TRIES]:
+            smaller = replace(local, radius=local.radius * float(shrinkage))
+            target = self._target(smaller)
+            queries = (
+                conditions.below_on_target(loop, target, trap),
+                conditions.contraction(loop, target, smaller),
+            )
+            if not any(map(self._prover.obstacle, queries)):
+                return smaller
+        return None
+
+    def _with_barrier(self, local: LocalArgument, trap: float) -> LocalArgument | str:
+        loop, target, centre = self._loop, self._target(local), self._centre
+        points = self._survey.below(trap)
+        scale = 1 / np.maximum(np.abs(points[:, : loop.n] - centre).max(axis=0, initial=0), 1e-9 * self._room)
+        reason = "no polynomial of degree 2, 4 or 6 decreases on the inner set"
+        for degree in (2, 4, 6):
+            exponents = barrier.exponents_up_to(loop.n, degree)
+            for _ in range(_FIT_TRIES if degree == 2 or len(exponents) <= _MOST_MONOMIALS else 0):
+                offsets = points[:, : loop.n] - centre
+                outside = np.sum(offsets @ local.metric * offsets, axis=1) > (0.5 * local.radius) ** 2
+                drifts = self._drift(points[outside]) * scale
+                coefficients = barrier.fit(exponents, offsets[outside] * scale, drifts, loop.discrete)
+                if coefficients is None:
+                    break
+                fitted = replace(
+                    local,
+                    scale=tuple(scale.tolist()),
+                    exponents=tuple(map(tuple, exponents.tolist())),
+                    coefficients=tuple(coefficients.tolist()),
+                )
+                query = conditions.inner(loop, target, fitted, trap)
+                obstacle = self._prover.obstacle(query)
+                if obstacle is None:
+                    return fitted
+                reason = describe(loop, obstacle)
+                if obstacle.witness is None:
+                    return reason
+                # Neighbours of the violation, so that the next fit does more than dodge one point.
+                nearby = np.tile(obstacle.witness.point, (256, 1))
+                nearby[1:, : loop.n] += self._rng.standard_normal((255, loop.n)) * 0.05 / scale
+                nearby = np.clip(nearby, *loop.box.inner.T)
+                points = np.vstack([points, nearby[Falsifier(query).values(nearby)[1] > -np.inf]])
+        return f"{reason}, so convergence is not shown; it may hold a second equilibrium or a cycle"
+
+
+def _frozen(matrix: Array) -> Matrix:
+    return tuple(map(tuple, matrix.tolist()))

@@ -1,0 +1,57 @@
+"""The set that trajectories are led to: a ball, an ellipsoid or a point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certkit import graph
+from certkit.claim import Claim, LocalArgument, Matrix
+from certkit.graph import Array, Node
+from certkit.proof import ellipsoid
+from certkit.proof.loop import Loop
+from certkit.query import Box
+
+
+@dataclass(frozen=True)
+class Target:
+    """The states at which `excess` is at most zero. `box` contains them."""
+
+    centre: Array
+    excess: Node
+    box: Box
+
+    def lies_inside(self, loop: Loop) -> bool:
+        ours, theirs = self.box.outer[: loop.n], loop.box.inner[: loop.n]
+        return bool((ours[:, 0] > theirs[:, 0]).all() and (ours[:, 1] < theirs[:, 1]).all())
+
+
+def ball_target(loop: Loop, centre: ArrayLike, eps: ArrayLike) -> Target:
+    centre, eps = np.array(centre, dtype=np.float64), np.array(eps, dtype=np.float64)
+    scaled = (loop.x - centre) / eps
+    return Target(centre, graph.dot(scaled, scaled) - 1, loop.around(centre, eps))
+
+
+def ellipsoid_target(loop: Loop, centre: ArrayLike, metric: Matrix, radius: float) -> Target:
+    centre = np.array(centre, dtype=np.float64)
+    scaled = (loop.x - centre) / radius
+    box = loop.around(centre, ellipsoid.half_widths(metric, radius))
+    return Target(centre, graph.quadratic_form(metric, scaled) - 1, box)
+
+
+def point_target(loop: Loop, centre: ArrayLike) -> Target:
+    centre = np.array(centre, dtype=np.float64)
+    ends = np.stack([centre, centre], axis=1)
+    return Target(centre, graph.constant(-1.0), loop.with_states(Box(ends, ends)))
+
+
+def target_of(loop: Loop, claim: Claim, local: LocalArgument | None) -> Target:
+    if claim.kind == "reaches-ball" and claim.eps:
+        return ball_target(loop, claim.centre, claim.eps)
+    if claim.kind == "asymptotic" and local:
+        return ellipsoid_target(loop, claim.centre, local.metric, local.radius)
+    if claim.kind == "reaches-set":
+        return point_target(loop, claim.centre)
+    raise ValueError(f"a claim of {claim.kind} is incomplete")

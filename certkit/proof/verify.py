@@ -1,0 +1,158 @@
+"""`verify`: the only function that calls anything proved."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certkit.claim import Claim, Proof, Vector
+from certkit.errors import InputError
+from certkit.model import Model
+from certkit.native.compiler import on_compilation
+from certkit.proof import ball, conditions, inner_set, sampling
+from certkit.proof.attempt import Attempt, describe
+from certkit.proof.loop import Loop
+from certkit.proof.paving import measure
+from certkit.proof.prover import Obstacle, Prover
+from certkit.proof.requirements import unmet_requirement
+from certkit.query import Backend, Clock, Progress
+from certkit.result import Counterexample, Result, Status
+from certkit.system.system import System
+
+DEFAULT_TIMEOUT = 600.0
+
+_BACKENDS = {
+    "native": ("certkit.native.backend", "NativeBackend"),
+    "dreal": ("certkit.smt.dreal_backend", "DrealBackend"),
+    "z3": ("certkit.smt.z3_backend", "Z3Backend"),
+}
+
+
+def verify(
+    model: Model,
+    *,
+    eps: float | Mapping[str, float] | None = None,
+    level: float | None = None,
+    backend: str | Backend = "native",
+    timeout: float = DEFAULT_TIMEOUT,
+    counterexamples: ArrayLike | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Proves the largest region of attraction that the model's certificate gives, or the one at `level`.
+
+    With `eps`, a radius or semi-axes by state name, the claim is that trajectories reach that ball. Without,
+    it is that they converge. Running out of `timeout`, in seconds, keeps the best level proved so far.
+    `counterexamples` are rows of states that are tried first.
+    """
+    semi_axes = None if eps is None else _semi_axes(model.system, eps)
+    if level is not None and not math.isfinite(level):
+        raise InputError(f"the level is {level}; give a finite number, or none to find the largest")
+    if not timeout > 0:
+        raise InputError(f"the timeout is {timeout}; give a positive number of seconds")
+    level, report, start = (
+        level if level is None else float(level),
+        progress or (lambda _: None),
+        time.monotonic(),
+    )
+    with (
+        on_compilation(lambda: report(Progress("compiling the verifier (first run only)"))),
+        np.errstate(all="ignore"),
+    ):
+        loop = Loop(model)
+        prover = Prover(_backend(backend), Clock(start + timeout, report), _hints(loop, counterexamples))
+        attempt = (
+            ball.search(loop, prover, semi_axes, level)
+            if semi_axes
+            else inner_set.search(loop, prover, level)
+        )
+        result = _conclude(model, loop, prover, attempt, level)
+    return replace(
+        result,
+        eps=semi_axes,
+        timed_out=prover.timed_out,
+        boxes=prover.boxes,
+        seconds=time.monotonic() - start,
+    )
+
+
+def _conclude(model: Model, loop: Loop, prover: Prover, attempt: Attempt, level: float | None) -> Result:
+    claim, name = attempt.claim, prover.backend.name
+    result = Result(model, Status.UNKNOWN, attempt.reason, name)
+    if claim is None:
+        return _with_obstacle(
+            replace(result, status=Status.REFUTED) if attempt.refuted else result, loop, attempt.obstacle
+        )
+    if premise := conditions.unmet_premise(loop, claim, attempt.local):
+        return replace(result, reason=premise)
+    subdivisions = prover.subdivisions(conditions.queries(loop, claim, attempt.local))
+    if subdivisions is None:
+        return replace(result, reason=f"not every condition was shown: {attempt.reason}")
+
+    result = _with_measures(
+        replace(result, claim=claim, proof=Proof(name, subdivisions, attempt.local)), loop, prover, claim
+    )
+    result = _with_obstacle(result, loop, attempt.obstacle)
+    if level not in (None, claim.level):
+        return result
+    if unmet := unmet_requirement(loop, prover, claim):
+        status = Status.REFUTED if unmet.witness else Status.UNKNOWN
+        reason = f"[require] is not met: {describe(loop, unmet)}"
+        return _with_obstacle(replace(result, status=status, reason=reason), loop, unmet)
+    return replace(result, status=Status.PROVED)
+
+
+def _with_measures(result: Result, loop: Loop, prover: Prover, claim: Claim) -> Result:
+    prover.clock.report(Progress("volume"))
+    budget = max(600 * 3 ** min(loop.n - 1, 3), prover.boxes // 10)
+    volume, extent = measure(loop, claim.level, budget)
+    final_extent = claim.enclosure or measure(loop, claim.trapping_level, min(budget, 50_000) // 4)[1]
+    return replace(result, volume=volume, extent=extent, final_extent=final_extent)
+
+
+def _with_obstacle(result: Result, loop: Loop, obstacle: Obstacle | None) -> Result:
+    if obstacle is None or obstacle.witness is None:
+        return result
+    witness, point = obstacle.witness, tuple(obstacle.witness.point.tolist())
+    caps = witness.query.condition in ("decrease", "boundary")
+    return replace(
+        result,
+        counterexample=Counterexample(point[: loop.n], witness.query.condition, point[loop.n :]),
+        level_upper=float(loop.scale.value(witness.most)) if caps else result.level_upper,
+    )
+
+
+def _semi_axes(system: System, eps: float | Mapping[str, float]) -> Vector:
+    names = system.state_names
+    if isinstance(eps, Mapping) and set(eps) != set(names):
+        raise InputError(f"eps names {', '.join(eps)}; give one semi-axis for each of {', '.join(names)}")
+    values = tuple(float(eps[name] if isinstance(eps, Mapping) else eps) for name in names)
+    if not all(0 < value < math.inf for value in values):
+        raise InputError(f"eps is {eps}; give positive numbers, or none to prove convergence")
+    return values
+
+
+def _backend(backend: str | Backend) -> Backend:
+    if not isinstance(backend, str):
+        return backend
+    if backend not in _BACKENDS:
+        raise InputError(f"there is no backend {backend!r}; choose one of {', '.join(_BACKENDS)}")
+    module, name = _BACKENDS[backend]
+    return getattr(importlib.import_module(module), name)()
+
+
+def _hints(loop: Loop, counterexamples: ArrayLike | None) -> np.ndarray:
+    states = np.asarray([] if counterexamples is None else counterexamples, dtype=np.float64)
+    if states.size and states.shape[-1] != loop.n:
+        raise InputError(
+            f"the counter-examples have {states.shape[-1]} entries each; give rows of {loop.n} states"
+        )
+    states = states.reshape(-1, loop.n)
+    states = np.clip(states[np.isfinite(states).all(axis=1)], *loop.box.inner[: loop.n].T)
+    repeated = np.repeat(states, 8 if loop.system.uncertain else 1, axis=0)
+    return sampling.with_uncertainty(repeated, loop.box, np.random.default_rng(0))
