@@ -1,0 +1,268 @@
+"""Operators that move, make or convert entries without computing on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from certkit import graph
+from certkit.onnx import conditions
+from certkit.onnx.arithmetic import all_integers
+from certkit.onnx.conditions import Condition
+from certkit.onnx.tensor import (
+    MAX_COMPUTED_ENTRIES,
+    MAX_PIECES,
+    Refusal,
+    Tensor,
+    align,
+    by_rows,
+    check_size,
+    from_numbers,
+    integers,
+    real,
+    without_repeats,
+)
+
+REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_INTEGER_TYPES = {TensorProto.INT64: np.int64, TensorProto.INT32: np.int32}
+
+
+def move(value: Any, rearrange: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Tensor | Condition):
+        return value.moved(rearrange)
+    return np.asarray(rearrange(value))
+
+
+def _merge(values: Sequence[Any], combine: Callable[..., Any]) -> Any:
+    if all_integers(*values):
+        check_size([sum(value.size for value in values)])
+        return combine(*values)
+    sources, indices = align([real(value) for value in values])
+    return Tensor(sources, combine(*indices))
+
+
+def _listed(*choices: Any) -> list[int] | None:
+    """An argument that is an input in new opsets and an attribute in old ones."""
+    given = next((choice for choice in choices if choice is not None), None)
+    if given is None:
+        return None
+    check_size(np.shape(given), MAX_PIECES)
+    return integers(given).ravel().tolist()
+
+
+def _required(*choices: Any) -> list[int]:
+    values = _listed(*choices)
+    if values is None:
+        raise Refusal("an argument is missing")
+    return values
+
+
+def _single_rows(values: Sequence[Any], axis: int) -> bool:
+    """Whether these are vectors along `axis`, which the graph's own take and concat handle as written."""
+    if not all(isinstance(value, Tensor) and 0 < value.size <= MAX_COMPUTED_ENTRIES for value in values):
+        return False
+    first = values[0]
+    if axis not in (-1, first.ndim - 1) or any(value.shape[:-1] != first.shape[:-1] for value in values):
+        return False
+    return math.prod(without_repeats(values)[0].shape[:-1]) == 1
+
+
+def concat(*values: Any, axis: int) -> Any:
+    check_size([sum(math.prod(value.shape) for value in values)])
+    if _single_rows(values, axis):
+        return by_rows(lambda *rows: graph.concat(rows), *values)
+    return _merge(values, lambda *arrays: np.concatenate(arrays, axis))
+
+
+def gather(x: Any, indices: Any, *, axis: int = 0) -> Any:
+    chosen, axis = integers(indices), range(x.ndim)[axis]
+    check_size((*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :]))
+    if chosen.ndim == 1 and 0 < chosen.size <= MAX_COMPUTED_ENTRIES and _single_rows([x], axis):
+        return by_rows(lambda row: graph.take(row, np.arange(row.size)[chosen]), x)
+    return move(x, lambda array: np.take(array, chosen, axis))
+
+
+def _along(indices: Any, axis: int, rank: int) -> tuple[Any, ...]:
+    chosen = integers(indices)
+    if chosen.ndim != rank:
+        raise Refusal("its indices and its data differ in rank")
+    key = list(np.indices(chosen.shape, sparse=True))
+    key[axis] = chosen
+    return tuple(key)
+
+
+def gather_elements(x: Any, indices: Any, *, axis: int = 0) -> Any:
+    return move(x, lambda array: array[_along(indices, axis, x.ndim)])
+
+
+def _scatter(x: Any, key: tuple[Any, ...], updates: Any, reduction: str) -> Any:
+    if reduction != "none":
+        raise Refusal("a reduction is not supported")
+    check_size((*key[0].shape, *x.shape[len(key) :]))
+
+    def assign(array: Any, new: Any) -> Any:
+        places = np.arange(array.size).reshape(array.shape)[key]
+        if places.shape != new.shape or np.unique(places).size < places.size:
+            raise Refusal("its updates do not fit its indices, or it writes one entry twice")
+        result = array.copy()
+        result[key] = new
+        return result
+
+    return _merge([x, updates], assign)
+
+
+def scatter_elements(x: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: str = "none") -> Any:
+    return _scatter(x, _along(indices, axis, x.ndim), updates, reduction)
+
+
+def scatter_nd(x: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
+    check_size(indices.shape[-1:], x.ndim)
+    return _scatter(x, tuple(np.moveaxis(integers(indices), -1, 0)), updates, reduction)
+
+
+def reshape(x: Any, shape: Any, *, allowzero: int = 0) -> Any:
+    sides = [
+        x.shape[axis] if side == 0 and not allowzero else side for axis, side in enumerate(_required(shape))
+    ]
+    return move(x, lambda array: array.reshape(sides))
+
+
+def flatten(x: Any, *, axis: int = 1) -> Any:
+    return move(x, lambda array: array.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def squeeze(x: Any, given: Any = None, *, axes: Any = None) -> Any:
+    chosen = _listed(given, axes)
+    return move(x, lambda array: np.squeeze(array, tuple(chosen) if chosen else None))
+
+
+def unsqueeze(x: Any, given: Any = None, *, axes: Any = None) -> Any:
+    return move(x, lambda array: np.expand_dims(array, _required(given, axes)))
+
+
+def transpose(x: Any, *, perm: Any = None) -> Any:
+    return move(x, lambda array: np.transpose(array, perm))
+
+
+def expand(x: Any, shape: Any) -> Any:
+    sides = np.broadcast_shapes(x.shape, tuple(_required(shape)))
+    check_size(sides)
+    return move(x, lambda array: np.broadcast_to(array, sides))
+
+
+def tile(x: Any, repeats: Any) -> Any:
+    counts = _required(repeats)
+    check_size([max(side, 1) * count for side, count in zip(x.shape, counts, strict=True)])
+    return move(x, lambda array: np.tile(array, counts))
+
+
+def slice_(
+    x: Any,
+    first: Any = None,
+    last: Any = None,
+    along: Any = None,
+    steps: Any = None,
+    *,
+    starts: Any = None,
+    ends: Any = None,
+    axes: Any = None,
+) -> Any:
+    begin, end = _required(first, starts), _required(last, ends)
+    key = [slice(None)] * x.ndim
+    chosen, strides = _listed(along, axes) or range(len(begin)), _listed(steps) or [1] * len(begin)
+    for axis, start, stop, step in zip(chosen, begin, end, strides, strict=True):
+        # Going backwards from before the beginning, ONNX starts at entry 0 where Python gives nothing.
+        key[axis] = slice(max(start, -x.shape[axis]), stop, step)
+    return move(x, lambda array: array[tuple(key)])
+
+
+def split(
+    x: Any, given: Any = None, *, outputs: int, axis: int = 0, split: Any = None, num_outputs: int = 0
+) -> tuple[Any, ...]:
+    check_size([outputs], MAX_PIECES)
+    length = x.shape[axis]
+    equal = -(-length // outputs)
+    sizes = _listed(given, split) or [equal] * (outputs - 1) + [length - equal * (outputs - 1)]
+    if sum(sizes) != length or min(sizes) < 0 or len(sizes) != outputs or num_outputs not in (0, outputs):
+        raise Refusal("its parts do not add up to its input")
+    ends = np.cumsum(sizes).tolist()
+    return tuple(slice_(x, [end - size], [end], [axis]) for size, end in zip(sizes, ends, strict=True))
+
+
+def shape_of(x: Any, *, start: int = 0, end: int | None = None) -> Any:
+    return np.array(x.shape[start:end], dtype=np.int64)
+
+
+def size_of(x: Any) -> Any:
+    return np.array(math.prod(x.shape))
+
+
+def constant(
+    *,
+    value: Any = None,
+    value_float: float | None = None,
+    value_floats: Any = None,
+    value_int: int | None = None,
+    value_ints: Any = None,
+) -> Any:
+    if value is not None:
+        return value if isinstance(value, Tensor) else integers(value)
+    if value_float is not None or value_floats is not None:
+        return from_numbers(value_floats if value_float is None else value_float)
+    return integers(value_ints if value_int is None else value_int)
+
+
+def constant_of_shape(shape: Any, *, value: Any = None) -> Any:
+    return expand(from_numbers(0.0) if value is None else value.reshape(()), shape)
+
+
+def integer_range(start: Any, stop: Any, step: Any) -> Any:
+    values = range(*(integers(bound).item() for bound in (start, stop, step)))
+    check_size([len(values)])
+    return np.arange(values.start, values.stop, values.step)
+
+
+def cast(x: Any, *, to: int, saturate: int = 1) -> Any:
+    """Claims are about real arithmetic, so a change of floating-point type is the identity."""
+    if to in REAL_TYPES:
+        return conditions.indicator(x) if isinstance(x, Condition) else real(x)
+    if to == TensorProto.BOOL:
+        if isinstance(x, Tensor):
+            return (
+                conditions.negation(conditions.equal(x, 0.0))
+                if x.stored is None
+                else np.asarray(x.stored != 0)
+            )
+        return x if isinstance(x, Condition) else np.asarray(x != 0)
+    numbers = x if all_integers(x) else x.stored if isinstance(x, Tensor) else None
+    if numbers is None or to not in _INTEGER_TYPES:
+        raise Refusal("it rounds a computed value to an integer, or casts to an unsupported type")
+    with np.errstate(all="raise"):
+        return numbers.astype(_INTEGER_TYPES[to]).astype(np.int64)
+
+
+def cast_like(x: Any, like: Any, *, saturate: int = 1) -> Any:
+    if not isinstance(like, Tensor):
+        raise Refusal("it is only supported between floating-point types")
+    return cast(x, to=TensorProto.DOUBLE)
+
+
+def dropout(
+    x: Any,
+    share: Any = None,
+    training: Any = None,
+    *,
+    opset: int,
+    ratio: float = 0.5,
+    seed: int = 0,
+    is_test: int = 0,
+) -> Any:
+    drops_nothing = share is not None and share.stored is not None and not share.stored.any()
+    active = not is_test if opset < 7 else training is not None and integers(training).any()
+    if active and not drops_nothing:
+        raise Refusal("it is in training mode, so the output is random; call .eval() and export again")
+    return x

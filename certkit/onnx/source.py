@@ -1,0 +1,94 @@
+"""From a path to an ONNX message, and from its stored tensors to values."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
+from certkit.errors import InputError
+from certkit.files import read_bytes
+from certkit.onnx.movement import REAL_TYPES
+from certkit.onnx.tensor import Refusal, check_size, from_numbers
+
+MAX_FILE_BYTES = 128 * 2**20
+MAX_NODES = 20_000
+
+_WHOLE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "is compressed with gzip; unpack it with gunzip",
+    b"version https://git-lfs": "is a Git LFS pointer, not the model; fetch it with 'git lfs pull'",
+    b"PK\x03\x04": "is a zip archive, such as a torch or Stable-Baselines3 checkpoint; export it to ONNX",
+}
+
+
+def quoted(name: object) -> str:
+    """A name from a file, fit for a one-line message."""
+    text = repr(name)
+    return text if len(text) <= 80 else text[:76] + "...'"
+
+
+def load_message(path: Path) -> onnx.ModelProto:
+    data = read_bytes(path, MAX_FILE_BYTES)
+    for magic, cause in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise InputError(f"{path} {cause}")
+    message = onnx.ModelProto()
+    try:
+        message.ParseFromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        raise InputError(f"{path} is not an ONNX file, or is corrupt or cut short; export it again") from None
+    body = message.graph
+    if not body.output:
+        raise InputError(f"{path} is empty or holds no ONNX graph with outputs; export it again")
+    if max(len(body.node), len(body.initializer), len(body.input), len(body.output)) > MAX_NODES:
+        raise InputError(f"{path} has more than the limit of {MAX_NODES:,} nodes; use a smaller network")
+    return message
+
+
+def tensor_value(stored: TensorProto, folder: Path) -> Any:
+    name, kind = quoted(stored.name), stored.data_type
+    if kind not in REAL_TYPES and kind not in _WHOLE_TYPES:
+        raise Refusal(f"the tensor {name} has a quantised or other unsupported type; export it as floats")
+    if len(stored.dims) > 32 or min(stored.dims, default=0) < 0:
+        raise Refusal(f"the tensor {name} has an invalid shape")
+    check_size(stored.dims)
+    if stored.data_location == TensorProto.EXTERNAL:
+        length = math.prod(stored.dims) * helper.tensor_dtype_to_np_dtype(kind).itemsize
+        stored = TensorProto(dims=stored.dims, data_type=kind, raw_data=_external(stored, length, folder))
+    try:
+        array = numpy_helper.to_array(stored)
+    except ValueError:
+        raise Refusal(f"the tensor {name} holds no weights, or not as many as its shape says") from None
+    return from_numbers(array) if kind in REAL_TYPES else array.astype(np.int64)
+
+
+def _external(stored: TensorProto, length: int, folder: Path) -> bytes:
+    fields = {entry.key: entry.value for entry in stored.external_data}
+    location = str(fields.get("location", ""))
+    weights = f"its weights are in {quoted(location)}"
+    # Windows paths know both separators, so this finds roots and parents written either way.
+    written = PureWindowsPath(location)
+    path = Path(os.path.realpath(folder / location))
+    if written.anchor or ".." in written.parts or not path.is_relative_to(os.path.realpath(folder)):
+        raise Refusal(
+            f"{weights}, outside the model's folder; external data is only read from beside the model"
+        )
+    if not os.path.isfile(path):
+        raise Refusal(f"{weights}, which is missing; put that file beside the model, under that very name")
+    offset = int(fields.get("offset", 0))
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            data = file.read(length)
+    except OSError as error:
+        raise Refusal(f"{weights}, which cannot be read ({error.strerror})") from None
+    if len(data) != length or int(fields.get("length", length)) != length:
+        raise Refusal(f"{weights}, which is cut short or belongs to another model; export the model again")
+    return data

@@ -1,0 +1,110 @@
+"""The operators that are read. A reader takes a node's inputs in order, and its attributes by name.
+
+A reader that names `opset` or `outputs` is also given the opset's version or the number of outputs. An
+attribute that it does not name is refused, since it might change the function.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from certkit import graph
+from certkit.onnx import arithmetic, conditions, layers, movement
+from certkit.onnx.arithmetic import binary, unary
+from certkit.onnx.layers import folded, reduction
+from certkit.onnx.tensor import elementwise
+
+RANDOM = {
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+}
+DISCRETE = {"ArgMax", "ArgMin", "Floor", "Ceil", "Round", "Hardmax", "TopK"}
+
+READERS: dict[str, Callable[..., Any]] = {
+    **{
+        entry.onnx: unary(partial(graph.apply, name))
+        for name, entry in graph.OPERATORS.items()
+        if entry.onnx and entry.arity == 1
+    },
+    **{name: unary(function) for name, function in arithmetic.COMPOSED.items()},
+    "Neg": unary(operator.neg, np.negative),
+    "Abs": unary(graph.absolute, np.abs),
+    "Acos": arithmetic.arccos,
+    "Add": binary(operator.add),
+    "Sub": binary(operator.sub),
+    "Mul": binary(operator.mul),
+    "Div": binary(operator.truediv, arithmetic.truncated_quotient),
+    "Mod": arithmetic.modulo,
+    "Pow": arithmetic.power,
+    "Max": arithmetic.extremum(graph.maximum, np.maximum),
+    "Min": arithmetic.minimum,
+    "Clip": arithmetic.clip,
+    "Sum": layers.summed,
+    "Mean": lambda *terms: elementwise(operator.truediv, layers.summed(*terms), len(terms)),
+    "LeakyRelu": arithmetic.leaky_relu,
+    "PRelu": arithmetic.parametric_relu,
+    "Elu": arithmetic.elu,
+    "Selu": arithmetic.selu,
+    "Celu": arithmetic.celu,
+    "Gelu": arithmetic.gelu,
+    "HardSigmoid": arithmetic.hard_sigmoid,
+    "Swish": arithmetic.swish,
+    "Greater": conditions.greater,
+    "GreaterOrEqual": conditions.at_least,
+    "Less": conditions.less,
+    "LessOrEqual": conditions.at_most,
+    "Equal": conditions.equal,
+    "Not": conditions.negation,
+    "And": conditions.both,
+    "Or": conditions.either,
+    "Where": conditions.where,
+    "MatMul": layers.matmul,
+    "Gemm": layers.gemm,
+    "Conv": layers.conv,
+    "Einsum": layers.einsum,
+    "ReduceSum": reduction(graph.total, np.sum),
+    "ReduceProd": reduction(folded(operator.mul), np.prod),
+    "ReduceMax": reduction(folded(graph.maximum), np.max),
+    "ReduceMin": reduction(folded(graph.minimum), np.min),
+    "ReduceMean": reduction(layers.mean),
+    "ReduceSumSquare": reduction(lambda x: graph.total(x**2)),
+    "ReduceL1": reduction(lambda x: graph.total(graph.absolute(x))),
+    "ReduceL2": reduction(layers.norm),
+    "ReduceLogSumExp": reduction(lambda x: graph.log(graph.total(graph.exp(x)))),
+    "BatchNormalization": layers.batch_normalization,
+    "LayerNormalization": layers.layer_normalization,
+    "Softmax": layers.softmax,
+    "ai.onnx.ml.Scaler": layers.scaler,
+    "Identity": lambda x: x,
+    "Dropout": movement.dropout,
+    "Cast": movement.cast,
+    "CastLike": movement.cast_like,
+    "Constant": movement.constant,
+    "ConstantOfShape": movement.constant_of_shape,
+    "Range": movement.integer_range,
+    "Shape": movement.shape_of,
+    "Size": movement.size_of,
+    "Reshape": movement.reshape,
+    "Flatten": movement.flatten,
+    "Squeeze": movement.squeeze,
+    "Unsqueeze": movement.unsqueeze,
+    "Transpose": movement.transpose,
+    "Expand": movement.expand,
+    "Tile": movement.tile,
+    "Slice": movement.slice_,
+    "Split": movement.split,
+    "Concat": movement.concat,
+    "Gather": movement.gather,
+    "GatherElements": movement.gather_elements,
+    "ScatterElements": movement.scatter_elements,
+    "ScatterND": movement.scatter_nd,
+}
