@@ -33,7 +33,7 @@ def read_document(text: str) -> dict[str, Any]:
     if _DEEP_KEY.search(_STRING_OR_COMMENT.sub("s", tidy)):
         raise too_deep
     try:
-        return tomllib.loads(tidy, parse_float=_keep_decimal)
+        return tomllib.loads(tidy + "\n", parse_float=_keep_decimal)
     except tomllib.TOMLDecodeError as error:
         raise InputError(_explain(str(error), text)) from None
     except RecursionError:

@@ -26,7 +26,8 @@ def report_failure(error: BaseException, *, as_json: bool) -> ExitStatus:
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
         error.show()
         return ExitStatus.BAD_INPUT
-    if isinstance(error, BrokenPipeError) and _stdout_is_closed():
+    if isinstance(error, BrokenPipeError):  # As under `| head`. Python would try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitStatus.CLOSED_PIPE
     status, message = _classify(error)
     with contextlib.suppress(OSError):
@@ -67,13 +68,3 @@ def _interrupted(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, KeyboardInterrupt | click.Abort):
         error = error.__cause__ or error.__context__
     return error is not None
-
-
-def _stdout_is_closed() -> bool:
-    """Whether the broken pipe is ours, as under `| head`, and not one to a subprocess."""
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
-        return True
-    return False

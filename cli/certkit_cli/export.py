@@ -1,0 +1,61 @@
+"""`certkit export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from certkit_cli import options
+from certkit_cli.output import one_line, print_json
+
+_FORMATS = ("json", "onnx", "smt2")
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=options.FILE)
+@options.system
+@options.lyapunov
+@click.option(
+    "--to", type=click.Choice(_FORMATS, case_sensitive=False), help="The format. By default, --out's suffix."
+)
+@click.option("--out", type=options.FILE, required=True, metavar="FILE", help="The file to write.")
+@options.force
+@options.as_json
+def command(
+    path: Path,
+    system: str | None,
+    lyapunov: Path | None,
+    to: str | None,
+    out: Path,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Write the model in FILE in another format. This proves nothing.
+
+    JSON and ONNX both hold the system, the wired and clipped controller, V, and any claim with its proof.
+    SMT-LIB holds the conditions of the claim, for a solver of your choice.
+    """
+    from certkit.files import require_writable, write_atomically
+    from certkit.load import load_with_proof, save_model
+
+    suffix = out.suffix[1:].lower()
+    if to is None and suffix not in _FORMATS:
+        raise click.UsageError(f"Missing option '--to', which is one of {', '.join(_FORMATS)}.")
+    if to is not None and suffix in _FORMATS and suffix != to:
+        raise click.UsageError(f"--to {to} does not agree with the name {out}.")
+    to = to or suffix
+    require_writable(out, overwrite=force)
+    model, proof = load_with_proof(path, system, lyapunov)
+    if to == "smt2":
+        from certkit.smt.smt2 import to_smt2
+
+        write_atomically(out, to_smt2(model, proof).encode(), overwrite=force)
+    else:
+        save_model(model, proof, out, as_onnx=to == "onnx", overwrite=force)
+
+    if as_json:
+        print_json({"format": 1, "files": [str(out)], "claim": model.claim.kind if model.claim else None})
+    else:
+        held = f"the stored {model.claim.kind} claim" if model.claim else "no claim"
+        click.echo(one_line(f"wrote {out}, with {held}"))

@@ -1,0 +1,102 @@
+"""`certkit verify`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from certkit_cli import options
+from certkit_cli.errors import ExitStatus
+from certkit_cli.progress import ProgressDisplay
+from certkit_cli.summary import report
+
+
+@click.command()
+@click.argument("path", metavar="MODEL", type=options.FILE)
+@options.system
+@options.lyapunov
+@click.option(
+    "--level", type=options.Number(positive=False), metavar="C", help="Prove V <= C, not the largest level."
+)
+@options.eps
+@options.backend
+@options.counterexamples
+@options.timeout
+@click.option("--out", type=options.FILE, metavar="CERT.json", help="Store the claim and its proof.")
+@options.plot
+@options.force
+@options.as_json
+def command(
+    path: Path,
+    system: str | None,
+    lyapunov: Path | None,
+    level: float | None,
+    eps: float | dict[str, float] | None,
+    backend: str,
+    counterexamples: Path | None,
+    timeout: float,
+    out: Path | None,
+    plot: Path | None,
+    force: bool,
+    as_json: bool,
+) -> ExitStatus:
+    """Prove the largest region V <= c from which the closed loop of MODEL converges.
+
+    MODEL is an ONNX file with the outputs u and V, or a certificate in JSON. A file that certkit wrote holds
+    its system; any other needs --system. A stored claim is never trusted.
+    """
+    from certkit.load import load_model, save_model
+
+    _check_outputs(out, plot, counterexamples, force)
+    model = load_model(path, system, lyapunov)
+    store = None
+    if counterexamples:
+        from certkit.training.store import CounterexampleStore
+
+        store = CounterexampleStore(counterexamples, model.system)
+
+    with ProgressDisplay() as progress:
+        from certkit.proof.verify import verify
+
+        result = verify(
+            model,
+            eps=eps,
+            level=level,
+            backend=backend,
+            timeout=timeout,
+            counterexamples=None if store is None else store.states,
+            progress=progress,
+        )
+
+    written = []
+    if out and result.claim:
+        save_model(replace(result.model, claim=result.claim), result.proof, out, overwrite=force)
+        written.append(out)
+    elif out:
+        progress.note(f"certkit: {out} is not written, since nothing is proved")
+    if store is not None and result.counterexample:
+        store.add(result.counterexample.state, result.counterexample.condition, 0)
+    if plot:
+        from certkit.plot import write_plot
+
+        write_plot(result, plot, overwrite=force)
+        written.append(plot)
+    return report(result, as_json=as_json, written=written)
+
+
+def _check_outputs(out: Path | None, plot: Path | None, counterexamples: Path | None, force: bool) -> None:
+    from certkit.files import require_writable
+    from certkit.plot import require_plot_path
+
+    paths = [os.path.realpath(path) for path in (out, plot, counterexamples) if path]
+    if len(set(paths)) < len(paths):
+        raise click.UsageError("--out, --plot and --counterexamples each need a file of their own.")
+    if out:
+        require_writable(out, overwrite=force)
+    if plot:
+        require_plot_path(plot, overwrite=force)
+    if counterexamples:
+        require_writable(counterexamples, overwrite=True)
