@@ -1,0 +1,1 @@
+"""Symbolic export, and the backends that ask dReal and z3."""
