@@ -127,14 +127,17 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
     if claim and finite.size and finite.min() < claim.level:
         axes.contourf(across, up, value, [finite.min() - 1, claim.level], colors=_FILL)
         axes.contour(across, up, value, [claim.level], colors=_REGION, linewidths=2, linestyles="-", zorder=3)
-        legend[f"proved region, V \u2264 {claim.level:.5g}"] = Patch(facecolor=_FILL, edgecolor=_REGION)
+        legend[f"proved region, level {claim.level:.5g}"] = Patch(facecolor=_FILL, edgecolor=_REGION)
     if finite.size and finite.min() < finite.max():
-        levels = np.unique(np.quantile(finite, np.linspace(0.05, 0.95, 7)))
-        lines = axes.contour(across, up, value, levels, colors=_LEVELS, linewidths=0.7, linestyles="-")
+        lines = axes.contour(
+            across, up, value, _levels(finite, result.level), colors=_LEVELS, linewidths=0.7, linestyles="-"
+        )
         axes.clabel(lines, fmt="%.3g", fontsize=7)
         legend["levels of V"] = Line2D([], [], color=_LEVELS, linewidth=0.7)
-    _draw_flow(axes, across, up, motion[..., chosen], system.time.discrete)
-    legend["direction of a step" if system.time.discrete else "flow"] = Line2D([], [], color=_FLOW, lw=0.7)
+    # A curve would suggest a trajectory, and those neither stay in a slice nor join the steps of a map.
+    _draw_flow(axes, across, up, motion[..., chosen], arrows=system.time.discrete or len(centre) > 2)
+    projected = " (projected)" if len(centre) > 2 else ""
+    legend[f"direction of motion{projected}"] = Line2D([], [], color=_FLOW, lw=0.7)
 
     if result.eps:
         width, height = 2 * np.array(result.eps)[chosen]
@@ -145,7 +148,7 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
         legend["final set"] = Line2D([], [], color=_TARGET, linestyle="--")
     (legend["equilibrium"],) = axes.plot(*centre[chosen], "k+", markersize=8, zorder=5)
     if example := result.counterexample:
-        name = f"counter-example: {example.condition}" + (" (projected)" if len(centre) > 2 else "")
+        name = f"counter-example: {example.condition}{projected}"
         place = np.array(example.state)[chosen]
         inside = bool(((view[:, 0] <= place) & (place <= view[:, 1])).all())
         (legend[name],) = axes.plot(*place, "X", color=_FAILURE, ms=9, mec="w", zorder=6, clip_on=not inside)
@@ -154,14 +157,20 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
     axes.set_ylabel(_label(system.states[plane[1]]), parse_math=False)
 
 
-def _draw_flow(axes: Axes, across: Array, up: Array, motion: Array, discrete: bool) -> None:
+def _levels(values: Array, level: float | None) -> Array:
+    """A few levels of V inside the region and a few outside, however small a part of the view it is."""
+    parts = [values] if level is None else [values[values <= level], values[values > level]]
+    return np.unique([np.quantile(part, [0.15, 0.4, 0.7]) for part in parts if part.size])
+
+
+def _draw_flow(axes: Axes, across: Array, up: Array, motion: Array, *, arrows: bool) -> None:
     widths = np.array([np.ptp(across), np.ptp(up)])
     with np.errstate(all="ignore"):
         direction = np.ma.masked_invalid(motion / np.hypot(*(motion / widths).T).T[..., None])
-    if discrete:
-        few = slice(6, None, 12)
-        arrows = (0.035 * direction[few, few, k] for k in range(2))
-        axes.quiver(across[few], up[few], *arrows, color=_FLOW, angles="xy", scale_units="xy", scale=1)
+    if arrows:
+        few = slice(8, None, 16)
+        steps = (0.04 * direction[few, few, k] for k in range(2))
+        axes.quiver(across[few], up[few], *steps, color=_FLOW, angles="xy", scale_units="xy", scale=1)
     elif direction.count():
         components = direction[..., 0], direction[..., 1]
         axes.streamplot(across, up, *components, color=_FLOW, linewidth=0.6, density=0.9, arrowsize=0.7)
@@ -180,7 +189,7 @@ def _draw_line(figure: Figure, result: Result, legend: dict[str, Any]) -> None:
         legend["level of the final set"] = top.axhline(claim.trapping_level, color=_TARGET, linestyle="--")
     for axes in (top, bottom):
         if claim:
-            legend[f"proved region, V \u2264 {claim.level:.5g}"] = axes.fill_between(
+            legend[f"proved region, level {claim.level:.5g}"] = axes.fill_between(
                 states, 0, 1, where=value <= claim.level, color=_FILL, transform=axes.get_xaxis_transform()
             )
         if result.eps:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -10,6 +11,8 @@ from certkit.errors import InputError
 from certkit.system.names import quoted, suggestion
 
 SYSTEM_FORMAT = 1
+
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def _expression(value: Any) -> str:
@@ -27,8 +30,8 @@ def _pair(value: Any) -> tuple[str, str]:
 
 
 def _label(value: Any) -> str:
-    if not isinstance(value, str) or len(value) > 200 or not " ".join(value.split()).isprintable():
-        raise ValueError("expected text in quotes, of up to 200 printable characters")
+    if not isinstance(value, str) or len(value) > 200 or _CONTROL.search(value):
+        raise ValueError("expected text in quotes, of up to 200 characters and with no control codes")
     return " ".join(value.split())
 
 

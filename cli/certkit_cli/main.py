@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +19,7 @@ from certkit_cli.errors import ExitStatus, report_failure
 COMMANDS = {
     "verify": ("certkit_cli.verify", "Prove the largest region of a controller and its certificate."),
     "check": ("certkit_cli.check", "Replay a certificate's proof with the independent checker."),
+    "evaluate": ("certkit_cli.evaluate", "Compare controllers by simulation: cost, convergence and steps."),
     "export": ("certkit_cli.export", "Convert a model to JSON, ONNX or SMT-LIB."),
     "show": ("certkit_cli.show", "Show what a model or a certificate holds."),
     "systems": ("certkit_cli.systems", "List the built-in systems, or print one as a starting file."),
@@ -51,10 +55,10 @@ def certkit() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line and return its exit status."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show a Greek name.
+    """Run a command line, by default this process's own, and return its exit status."""
+    if arguments is None:
+        _prepare_process()
+        arguments = sys.argv[1:]
     # Click's own `main` exits with 1, which here means "refuted", on Ctrl-C and on a closed pipe.
     try:
         with certkit.make_context("certkit", list(arguments)) as context:
@@ -63,3 +67,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return stop.exit_code
     except (Exception, KeyboardInterrupt) as error:
         return int(report_failure(error, as_json="--json" in arguments))
+
+
+def _prepare_process() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show a Greek name.
+    # A quarter of a short run otherwise goes on idle BLAS threads that spin, and on searching the
+    # libraries' objects for garbage while they load and again at exit.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

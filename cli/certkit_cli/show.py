@@ -70,7 +70,7 @@ def _rows(model: Model, proof: Proof | None) -> list[tuple[str, str]]:
     ]
     if claim is None:
         return [*rows, ("claim", "none")]
-    rows.append(("claim", f"{claim.kind}, as stored and not checked: {statement(claim)}"))
+    rows.append(("claim", f"{claim.kind}, as stored and not checked. {statement(claim)}"))
     rows.append(("region", f"V <= {claim.level!r}"))
     if claim.eps:
         rows.append(("ball", f"semi-axes {point(system.state_names, claim.eps)}"))

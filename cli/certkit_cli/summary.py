@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _OUTCOMES = {
     "asymptotic": "converges to one locally asymptotically stable equilibrium",
-    "reaches-ball": "reaches the ball; it may leave the ball again, but not the final set",
+    "reaches-ball": "reaches the ball. It may leave that, but not the final set",
     "reaches-set": "reaches the final set, where it remains",
 }
 
@@ -48,11 +48,12 @@ def summarise(result: Result, written: Sequence[Path] = ()) -> str:
         if result.status == "refuted":
             lines.append("This certificate fails; that does not show the system to be unstable.")
     elif result.proved:
-        lines = [f"PROVED for {system.name} ({claim.kind}): {statement(claim)}"]
+        lines = [f"PROVED for {system.name}: {claim.kind}", statement(claim)]
     else:
         lines = [
             f"{result.status.upper()} for {system.name}: {reason}",
-            f"This much is proved ({claim.kind}): {statement(claim)}",
+            f"This much is proved: {claim.kind}",
+            statement(claim),
         ]
     rows = _claim_rows(result, claim) if claim else []
     if result.proved:
@@ -61,7 +62,8 @@ def summarise(result: Result, written: Sequence[Path] = ()) -> str:
         names = [*system.state_names, *(axis.name for axis in system.uncertain)]
         value = "" if result.level_upper is None else f", where V = {result.level_upper:.6g}"
         place = point(names, (*example.state, *example.uncertain))
-        rows.append(("counter-example", f"{example.condition} fails at {place}{value}"))
+        place = "that state" if place in reason else place
+        rows.append(("counter-example", f"{example.condition} is confirmed to fail at {place}{value}"))
     rows += system_rows(system)
     boxes = f", {result.boxes:,} boxes" if result.boxes else ""
     late = ", out of time" if result.timed_out else ""
@@ -71,7 +73,7 @@ def summarise(result: Result, written: Sequence[Path] = ()) -> str:
 
 
 def statement(claim: Claim) -> str:
-    return f"every trajectory from the region stays in it and {_OUTCOMES[claim.kind]}."
+    return f"Every trajectory from the region stays in it and {_OUTCOMES[claim.kind]}."
 
 
 def system_rows(system: System) -> list[tuple[str, str]]:
@@ -114,7 +116,7 @@ def _claim_rows(result: Result, claim: Claim) -> list[tuple[str, str]]:
         )
     if claim.kind == "asymptotic":
         offset = [
-            max(abs(end - centre) for end in ends)
+            max(abs(end - float(f"{centre:.6g}")) for end in ends)  # From the value as it is printed.
             for centre, ends in zip(claim.centre, claim.enclosure or (), strict=False)
         ]
         error = f", to within {_rounded(max(offset), ROUND_CEILING, 2)}" if offset else ""
