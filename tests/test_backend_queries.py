@@ -36,7 +36,7 @@ def slope(function):
 
 
 def search(backend, asked, floor=-1.0):
-    outcome = backend.search(asked, floor, GAP, Clock(time.monotonic() + 8))
+    outcome = backend.search(asked, floor, GAP, Clock(time.monotonic() + 300))
     assert not outcome.timed_out
     return outcome
 

@@ -38,7 +38,7 @@ class StandIn(SmtBackend):
 @pytest.fixture
 def solver(tmp_path, monkeypatch):
     """Installs a solver with the given body. It leaves its process id in a file."""
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
     def install(*body):
         head = [
@@ -119,7 +119,7 @@ def test_no_solver_outlives_its_parent(solver, tmp_path, ending):
         "SolverProcess('stand_in_solver').ask({'level': 0, 'delta': 0}, float('inf'))"
     )
     record = tmp_path / "pid"
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.DEVNULL) as parent:
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as parent:
         try:
             wait_until(lambda: record.exists() and record.read_text())
         finally:
@@ -129,6 +129,6 @@ def test_no_solver_outlives_its_parent(solver, tmp_path, ending):
 
 def test_a_missing_dreal_says_how_to_get_it(tmp_path, monkeypatch):
     (tmp_path / "dreal.py").write_text("raise ImportError('libibex.so: cannot open shared object file')")
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(InputError, match=r"libibex\.so.*pip install 'certkit\[dreal\]'.*IBEX"):
         DrealBackend()

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import IO, Any
 
 _LONGEST_WAIT = 0.25  # Short waits let Ctrl-C through on every platform.
@@ -30,12 +31,14 @@ class SolverProcess:
     def start(self, deadline: float) -> subprocess.Popen[bytes]:
         """Raises ImportError where the solver does not load."""
         if self._process is None:
+            # -P keeps out a user's own z3.py or dreal.py, and this path finds certkit, installed or not.
+            path = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "certkit.smt.worker", self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))},
             )
             self._replies = queue.SimpleQueue()
             threading.Thread(target=_forward, args=(self._process.stdout, self._replies), daemon=True).start()

@@ -60,12 +60,13 @@ class Violations:
             part: [("<=" if isinstance(need, sympy.Gt) else "=", _term(need.lhs, names)) for need in needs]
             for part, needs in symbolic.conditions.items()
         }
-        values = {part: [_term(entry, names) for entry in symbolic.outputs[part]] for part in parts}
-        (self._band,), (excluded,) = values["band"], values["excluded"]
+        (self._band,), (goal,), (excluded,) = (
+            [_term(entry, names) for entry in symbolic.outputs[part]] for part in parts
+        )
         self._included: list[Atom] = [*faults["excluded"], (">=", excluded)]
         self._band_faults = faults["band"]
         self._goal_faults: list[Atom] = [fault for fault in faults["goal"] if fault not in faults["band"]]
-        self._goal_faults += [(">=", entry) for entry in values["goal"]]
+        self._goal_faults.append((">=", goal))
 
     def of_band(self) -> list[list[Atom]]:
         """The band is undefined at a point that is not excluded. No level helps then."""
