@@ -100,7 +100,7 @@ def minimum(*operands: Any) -> Any:
 def clip(x: Any, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = (min if low is None else low), (max if high is None else high)
     if all_integers(x):
-        return np.clip(x, low, high)
+        return on_integers(np.clip, x, -(2**63) if low is None else low, 2**63 - 1 if high is None else high)
     low, high = _limit(low, -np.inf), _limit(high, np.inf)
     if low is not None and high is not None and low.stored is not None and high.stored is not None:
         ordered = (
@@ -123,7 +123,7 @@ def arccos(x: Any) -> Tensor:
 
 
 def power(base: Any, exponent: Any) -> Tensor:
-    if all_integers(base):
+    if all_integers(base, exponent):
         raise Refusal("it is not supported on integers")
     exponents = real(exponent)
     if isinstance(exponent, Tensor) and (exact := exponent.exact) is not None:

@@ -47,7 +47,7 @@ def _is_matrix(tensor: Tensor) -> bool:
 
 def _dense(rows: Tensor, matrix: Tensor, transposed: bool) -> Tensor:
     weights = _weights(matrix)
-    check_size([math.prod(rows.shape[:-1]), weights.size], 2**28)
+    check_size([*rows.shape[:-1], weights.size // rows.shape[-1]], MAX_COMPUTED_ENTRIES)
     result = by_rows(lambda row: graph.matmul(weights, row, transposed=transposed), rows)
     return result.reshape((1,) * (matrix.ndim - result.ndim) + result.shape)
 

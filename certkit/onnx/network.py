@@ -50,7 +50,7 @@ def output_graph(tracer: Tracer, output: str, argument: Node, meaning: str) -> N
 def _layout(tracer: Tracer, output: str, size: int, meaning: str) -> tuple[list[_Input], int]:
     needed = inputs_of(tracer, output)
     for node in tracer.nodes_for(output):
-        if node.op_type in ("Gemm", "Conv") and len(needed) > 1 and set(node.input[1:]) & set(needed):
+        if node.op_type in ("Gemm", "Conv") and len(needed) > 1 and set(node.input[1:2]) & set(needed):
             raise InputError(
                 f"{tracer.path} has no weights: they are listed as inputs; export it with its parameters"
             )

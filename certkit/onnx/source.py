@@ -19,6 +19,8 @@ from certkit.onnx.tensor import Refusal, check_size, from_numbers
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_NODES = 20_000
+MAX_FIELDS = 500_000
+_HARMLESS_BYTES = 2**20
 
 _WHOLE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 _OTHER_FORMATS = {
@@ -41,8 +43,12 @@ def load_message(path: Path) -> onnx.ModelProto:
             raise InputError(f"{path} {cause}")
     message = onnx.ModelProto()
     try:
+        if len(data) > _HARMLESS_BYTES and _has_too_many_fields(data):
+            raise InputError(
+                f"{path} has more than the limit of {MAX_FIELDS:,} fields; use a smaller network"
+            )
         message.ParseFromString(data)
-    except (DecodeError, UnicodeDecodeError):
+    except (DecodeError, UnicodeDecodeError, IndexError):
         raise InputError(f"{path} is not an ONNX file, or is corrupt or cut short; export it again") from None
     body = message.graph
     if not body.output:
@@ -50,6 +56,35 @@ def load_message(path: Path) -> onnx.ModelProto:
     if max(len(body.node), len(body.initializer), len(body.input), len(body.output)) > MAX_NODES:
         raise InputError(f"{path} has more than the limit of {MAX_NODES:,} nodes; use a smaller network")
     return message
+
+
+def _has_too_many_fields(data: bytes) -> bool:
+    """Protobuf spends a hundred bytes on a message that takes two in the file, so count before parsing."""
+    waiting, count = [(onnx.ModelProto.DESCRIPTOR, 0, len(data))], 0
+    while waiting and count <= MAX_FIELDS:
+        kind, place, end = waiting.pop()
+        while place < end and count <= MAX_FIELDS:
+            count += 1
+            tag, place = _varint(data, place)
+            if tag & 7 in (0, 2):
+                number, place = _varint(data, place)
+                length = number if tag & 7 else 0
+            else:
+                length = {1: 8, 5: 4}.get(tag & 7, 0)
+            field = kind.fields_by_number.get(tag >> 3 & 0xFFFF)
+            if tag & 7 == 2 and field and field.message_type:
+                waiting.append((field.message_type, place, place + length))
+            place += length
+    return count > MAX_FIELDS
+
+
+def _varint(data: bytes, place: int) -> tuple[int, int]:
+    value = 0
+    for offset in range(10):
+        value |= (data[place + offset] & 127) << 7 * offset
+        if data[place + offset] < 128:
+            return value, place + offset + 1
+    raise DecodeError
 
 
 def tensor_value(stored: TensorProto, folder: Path) -> Any:

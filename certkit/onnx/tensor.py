@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,9 @@ Indices: TypeAlias = NDArray[np.int64]
 MAX_ENTRIES = 2**22
 MAX_COMPUTED_ENTRIES = 2**18
 MAX_PIECES = 4096
+_MAX_ROW_WORK = 2**27
+
+_stored_entries: WeakKeyDictionary[Node, Array | None] = WeakKeyDictionary()
 
 
 class Refusal(Exception):
@@ -37,6 +41,7 @@ class Tensor:
     sources: tuple[Node, ...]
     index: Indices
     exact: Fraction | None = None
+    known_starts: Indices | None = field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,6 +57,8 @@ class Tensor:
 
     @cached_property
     def starts(self) -> Indices:
+        if self.known_starts is not None:
+            return self.known_starts
         return np.cumsum([0, *(source.size for source in self.sources)])
 
     @cached_property
@@ -60,7 +67,10 @@ class Tensor:
         values = np.empty(self.shape)
         owners = self.owners()
         for owner in np.flatnonzero(np.bincount(owners.ravel())):
-            numbers = _stored(self.sources[owner])
+            source = self.sources[owner]
+            if source not in _stored_entries:
+                _stored_entries[source] = _stored(source)
+            numbers = _stored_entries[source]
             if numbers is None:
                 return None
             chosen = owners == owner
@@ -73,7 +83,7 @@ class Tensor:
     def moved(self, rearrange: Callable[[Any], Any]) -> Tensor:
         index = np.asarray(rearrange(self.index))
         check_size(index.shape)
-        return Tensor(self.sources, index, self.exact if index.size == 1 else None)
+        return Tensor(self.sources, index, self.exact if index.size == 1 else None, self.starts)
 
     def __getitem__(self, key: Any) -> Tensor:
         return self.moved(lambda index: index[key])
@@ -93,19 +103,20 @@ class Tensor:
             raise Refusal("it computes with an empty tensor")
         index, owners = self.index.ravel(), self.owners().ravel()
         local = index - self.starts[owners]
-        cuts = np.flatnonzero(np.diff(owners)) + 1
         first = self.sources[owners[0]]
-        if not cuts.size and np.array_equal(local, np.arange(first.size)):
+        if self.size == first.size and np.array_equal(index - self.starts[owners[0]], np.arange(self.size)):
             return _finite(first)
         if self.stored is not None:
             return _finite(graph.constant(self.stored))
         check_size(self.shape, MAX_COMPUTED_ENTRIES)
-        used, place = np.unique(owners, return_inverse=True)
-        parts = [_finite(self.sources[owner]) for owner in used]
-        if cuts.size < len(parts):
-            runs = zip(owners[[0, *cuts]], np.split(local, cuts), strict=True)
-            return graph.concat(graph.take(self.sources[owner], run) for owner, run in runs)
-        return graph.take(graph.concat(parts), np.cumsum([0, *(part.size for part in parts)])[place] + local)
+        parts = [_pick(self.sources[owner], local[owners == owner]) for owner in np.unique(owners)]
+        return graph.take(graph.concat(parts), np.argsort(np.argsort(owners, kind="stable")))
+
+
+def _pick(source: Node, places: Indices) -> Node:
+    if source.op == "constant":
+        return _finite(graph.constant(source.data[places]))
+    return graph.take(source, places.tolist())
 
 
 def _stored(node: Node, depth: int = 4) -> Array | None:
@@ -213,6 +224,10 @@ def by_rows(function: Callable[..., Node], *tensors: Tensor) -> Tensor:
     parts = without_repeats(tensors)
     leading = parts[0].shape[:-1]
     check_size(leading, MAX_PIECES)
+    # `graph.take` spends time on the whole of its source, once for each row.
+    computed = (source.size for part in parts for source in part.sources if source.op != "constant")
+    if math.prod(leading) * max(computed, default=0) > _MAX_ROW_WORK:
+        raise Refusal(f"it splits a large tensor into {math.prod(leading):,} rows, which is above the limit")
     rows = [from_node(function(*(part[at].node() for part in parts))) for at in np.ndindex(leading)]
     sources, indices = align(rows)
     result = Tensor(sources, np.stack(indices).reshape(*leading, -1))

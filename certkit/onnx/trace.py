@@ -15,6 +15,7 @@ import onnx
 from onnx import AttributeProto, helper
 
 from certkit.errors import InputError
+from certkit.graph import Node
 from certkit.onnx.conditions import Condition
 from certkit.onnx.source import quoted, tensor_value
 from certkit.onnx.table import DISCRETE, RANDOM, READERS
@@ -22,7 +23,8 @@ from certkit.onnx.tensor import Refusal, Tensor, check_size
 
 MAX_WORK = 2**25
 _OLDEST_OPSET = 6
-_COST_OF_COMPUTED_ENTRY, _COST_OF_PIECE = 8, 400
+# Work is counted in stored entries. These are the rough costs of other things, in time or memory.
+_COMPUTED_ENTRY, _GRAPH_NODE, _EXTRA_PIECE, _CHOICE = 4, 300, 2000, 300
 _PLAIN_ATTRIBUTES = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.FLOATS, AttributeProto.INTS)
 # What numpy and the readers raise when they are given the wrong shapes or kinds of value.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
@@ -54,6 +56,8 @@ class Tracer:
         self._nodes = list(message.graph.node)
         self._stored = {tensor.name: tensor for tensor in message.graph.initializer}
         self._loaded: dict[str, Any] = {}
+        self._counted: set[Node] = set()
+        self._work = 0
         self._local = {function.name for function in message.functions}
         self.inputs = {given.name: given for given in message.graph.input if given.name not in self._stored}
         self.outputs = [output.name for output in message.graph.output]
@@ -80,7 +84,7 @@ class Tracer:
 
     def run(self, output: str, inputs: Mapping[str, Tensor]) -> Tensor:
         values: dict[str, Any] = dict(inputs)
-        self._work = 0
+        self._work, self._counted = 0, set()
         for node in self.nodes_for(output):
             with blamed_on(self._place(node)):
                 results = self._apply(node, [self._value(name, values) for name in node.input])
@@ -138,7 +142,8 @@ class Tracer:
         if node.op_type == "BatchNormalization" and any(node.output[1:]):
             attributes["training_mode"] = 1  # Before opset 14, only the extra outputs say so.
         for arg in args:
-            self._spend(0 if arg is None else math.prod(arg.shape) // 8)
+            entries = 0 if arg is None else math.prod(arg.shape)
+            self._spend(_GRAPH_NODE + entries * (_CHOICE if isinstance(arg, Condition) else 1))
         result = reader(*args, **attributes)
         return result if isinstance(result, tuple) else (result,)
 
@@ -146,6 +151,7 @@ class Tracer:
         if attribute.type == AttributeProto.TENSOR:
             return tensor_value(attribute.t, self.path.parent)
         if attribute.type == AttributeProto.STRING:
+            check_size([len(attribute.s)], 256)
             return attribute.s.decode()
         if attribute.type not in _PLAIN_ATTRIBUTES:
             raise Refusal(f"its attribute {quoted(attribute.name)} is of an unsupported type")
@@ -154,9 +160,13 @@ class Tracer:
 
     def _charged(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            moved_weights = all(source.op == "constant" for source in value.sources)
-            each = 1 if moved_weights else _COST_OF_COMPUTED_ENTRY
-            self._spend(value.size * each + len(value.sources) * _COST_OF_PIECE)
+            self._spend(value.size + (len(value.sources) - 1) * _EXTRA_PIECE)
+            waiting = list(value.sources)
+            while waiting:
+                if (node := waiting.pop()) not in self._counted:
+                    self._counted.add(node)
+                    waiting.extend(node.args)
+                    self._spend(_GRAPH_NODE + node.size * (1 if node.op == "constant" else _COMPUTED_ENTRY))
             return value
         if not isinstance(value, Condition):
             value = np.asarray(value)
