@@ -179,7 +179,7 @@ def _draw_flow(axes: Axes, across: Array, up: Array, motion: Array, *, arrows: b
 def _draw_line(figure: Figure, result: Result, legend: dict[str, Any]) -> None:
     system, claim = result.model.system, result.claim
     (centre,), (view,) = _centre(result), _view(result)
-    states = np.linspace(*view, 2001)
+    states = np.linspace(view[0], view[1], 2001)
     value, motion = _sample(result, states[:, None])
     top, bottom = figure.subplots(2, sharex=True)
     top.plot(states, value, color=_REGION)

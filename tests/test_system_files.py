@@ -170,6 +170,7 @@ def test_greek_names_need_no_quotes():
     assert at(system, system.dynamics, [3, 5]).tolist() == [-6, 5]
 
 
+UNCERTAIN = '[parameters]\nk = { nominal = 1, range = [0.1, 2] }\ntop = "2*k"\n'
 MISTAKES = [
     (SMALL.replace("dynamics", "dynamic"), "unknown key 'dynamic'; did you mean 'dynamics'"),
     (SMALL.replace("[-1, 1]", "{ rnage = [-1, 1] }"), r"\[states\] x: unknown key .* 'range'"),
@@ -197,6 +198,8 @@ MISTAKES = [
     (SMALL + '[policy]\naction = ["y[0]", "y[1]"]', "2 expression"),
     (SMALL + '[policy]\naction = ["y[99999999999]"]', "an index"),
     (SMALL + '[policy]\nobservation = ["u"]', "depends on an input"),
+    (SMALL.replace("[-2, 2]", '[-2, "top"]') + UNCERTAIN, "range of 'k' would have no effect"),
+    (SMALL + UNCERTAIN + '[time]\nmodel = "euler"\nsample_time = "top"', "the uncertain 'k'"),
     (SMALL + "[time]\nsample_time = 0.1", "needs a discrete model"),
     (SMALL + '[time]\nmodel = "rk4"', "add sample_time"),
     (SMALL + '[time]\nmodel = "rk45"', "'rk4'"),

@@ -19,6 +19,7 @@ def build_system(file: tables.SystemFile, text: str) -> System:
     with located("[time]"):
         time = _time_model(file.time, terms)
     dynamics = _dynamics(file, terms.actual)
+    _refuse_lost_uncertainty(file, terms)
     residuals = _dynamics(file, terms.nominal) if terms.uncertain else dynamics
     if time.kind == "map":
         residuals = [row - graph.variable("x", n)[index] for index, row in enumerate(residuals)]
@@ -55,6 +56,22 @@ def _dynamics(file: tables.SystemFile, scope: Scope) -> list[Node]:
         with located(f"[dynamics] {name}"):
             rows.append(parse_expression(equations[index], scope))
     return rows
+
+
+def _refuse_lost_uncertainty(file: tables.SystemFile, terms: Terms) -> None:
+    """The sample time and the input limits are nominal, so a proof would not cover what these files mean."""
+    if names := terms.uncertain_in(filter(None, [file.time.sample_time])):
+        raise InputError(
+            f"[time] sample_time: it cannot depend on the uncertain {names[0]!r}; "
+            'write the step in [dynamics], with model = "map"'
+        )
+    covered = terms.uncertain_in(file.dynamics.values())
+    limits = (end for entry in file.inputs.values() for end in entry.range)
+    if names := [name for name in terms.uncertain_in(limits) if name not in covered]:
+        raise InputError(
+            f"[inputs]: limits are nominal, so the range of {names[0]!r} would have no effect; "
+            "write an uncertain limit in [dynamics], with clip(u, low, high)"
+        )
 
 
 def _time_model(table: tables.Time, terms: Terms) -> TimeModel:

@@ -101,7 +101,8 @@ class Scope:
             if self._exponent_terms > MAX_EXPONENT_TERMS:
                 raise InputError(f"the exponents have over {MAX_EXPONENT_TERMS:,} terms; simplify them")
             exact = graph.exact_values(exponent)[0]
-            if abs(self.rounded(exponent) if exact is None else exact) > MAX_EXPONENT:
+            size = abs(self.rounded(exponent)) if exact is None else math.floor(abs(exact))
+            if size > MAX_EXPONENT:
                 raise InputError(f"an exponent is past the limit of {MAX_EXPONENT:,}; rescale the term")
             self._exponents[exponent] = exact
         return self._exponents[exponent]

@@ -85,6 +85,13 @@ class Terms:
             raise InputError(f"{quoted(expression)} is not above zero; give a positive value")
         return self.constant(expression)
 
+    def uncertain_in(self, expressions: Iterable[str]) -> list[str]:
+        """The uncertain quantities that the expressions depend on, directly or through other names."""
+        if not self.uncertain:
+            return []
+        nodes = set(graph.topological(parse_expression(each, self.actual) for each in expressions))
+        return [axis.name for axis in self.uncertain if self.actual.names[canonical(axis.name)] in nodes]
+
     def ends(self, axis: Axis) -> tuple[float, float]:
         return self.nominal.rounded(axis.low), self.nominal.rounded(axis.high)
 
