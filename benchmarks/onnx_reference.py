@@ -82,7 +82,7 @@ def compare(path: Path, output: str, listed: dict[str, list[list[float]]] | None
     if listed:
         sides = list(declared_inputs(load_message(path)).values())
         batch = sides[0][0] if len(sides[0]) > 1 else 1
-        points = np.array(listed["x"]).reshape(-1, sum(map(math.prod, sides)) // batch)
+        points = np.array(listed["x"]).reshape(len(listed["x"]) * batch, -1)
     else:
         size = sum(map(math.prod, declared_inputs(load_message(path)).values()))
         points = np.random.default_rng(0).uniform(-1, 1, (16, size)).astype(np.float32).astype(np.float64)

@@ -199,11 +199,10 @@ def test_other_files_are_named(tmp_path, data, cause):
 def test_reading_loads_no_heavy_library(tmp_path):
     model = Model(plant(), graph.erf(X[0]), Certificate(graph.sigmoid(graph.total(X))))
     write_model(model, path := tmp_path / "model.onnx")
-    script = "import sys, certkit.onnx.model_file as m; m.read_model(sys.argv[1]); print(*sys.modules)"
+    script = "import sys, certkit.onnx.model_file as m; m.read_model(sys.argv[1]); print(*sys.modules);"
+    script += "import onnx, certkit.onnx.schema as s; assert onnx.ModelProto is s.ModelProto"
     loaded = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True)
-    assert not {"torch", "sympy", "scipy.special", "onnx.reference", "onnxruntime"} & set(
-        loaded.stdout.split()
-    )
+    assert not {"torch", "sympy", "scipy.special", "onnx", "onnxruntime"} & set(loaded.stdout.split())
 
 
 def test_a_wide_network_is_within_the_limits(tmp_path):

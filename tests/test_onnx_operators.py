@@ -4,9 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 
 from certkit import graph
 from certkit.errors import InputError
+from certkit.onnx.source import tensor_value
 from onnx_support import read_output, run_onnxruntime, saved
 
 POINTS = np.array([[0, 0], [1, 1], [0.5, -1], *np.random.default_rng(0).uniform(-2, 2, (20, 2))], "float32")
@@ -174,3 +176,13 @@ def test_rows_of_a_fixed_batch_must_not_mix(tmp_path, body):
 def test_refusals_name_the_cause(tmp_path, body, cause):
     with pytest.raises(InputError, match=cause):
         read_output(saved(tmp_path, body))
+
+
+@pytest.mark.parametrize("kind", ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "INT64", "INT32", "BOOL"])
+def test_tensors_are_decoded_as_onnx_does(tmp_path, kind):
+    code = getattr(TensorProto, kind)
+    array = np.array([[0, -1.3, 6e-6], [300.7, 1, -2]]).astype(helper.tensor_dtype_to_np_dtype(code))
+    for stored in (helper.make_tensor("w", code, array.shape, array.ravel()), numpy_helper.from_array(array)):
+        value = tensor_value(stored, tmp_path)
+        expected = numpy_helper.to_array(stored).astype(float)
+        np.testing.assert_array_equal(getattr(value, "stored", value), expected)

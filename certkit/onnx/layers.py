@@ -120,7 +120,7 @@ def conv(
     check_size([side + sum(width) for side, width in zip(x.shape, widths, strict=True)])
     sources, (index, zero) = align([x, from_numbers(0.0)])
     padded = np.pad(index, widths, constant_values=int(zero))
-    windows = sliding_window_view(padded, kernel, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, kernel, tuple(range(2, x.ndim)))
     windows = np.moveaxis(windows[:, :, *(slice(None, None, step) for step in strides)], 1, rank + 1)
     check_size(windows.shape, MAX_COMPUTED_ENTRIES)
     patches = Tensor(sources, windows.reshape(*windows.shape[: rank + 1], -1))

@@ -6,11 +6,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from certkit.claim import Claim, Proof
 from certkit.errors import InputError
 from certkit.model import Model
+from certkit.onnx.schema import ModelProto
 from certkit.onnx.source import quoted
 from certkit.store import records
 from certkit.system.load import parse_system
@@ -41,7 +40,7 @@ def describe(model: Model, proof: Proof | None) -> dict[str, str]:
 class Metadata:
     """`wired` means that the file reads the raw state and gives the plant's inputs: `[policy]` is spent."""
 
-    def __init__(self, message: onnx.ModelProto, path: Path) -> None:
+    def __init__(self, message: ModelProto, path: Path) -> None:
         self._path = path
         self._fields: dict[str, str] = {}
         for entry in message.metadata_props:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import helper
-
 from certkit.certificate import Certificate
 from certkit.claim import Proof
 from certkit.errors import InputError
@@ -18,7 +16,6 @@ from certkit.onnx.metadata import Metadata, describe
 from certkit.onnx.network import inputs_of, output_graph
 from certkit.onnx.source import MAX_FILE_BYTES, MAX_NODES, load_message, quoted
 from certkit.onnx.trace import Tracer
-from certkit.onnx.writer import build_message
 from certkit.system.load import load_system
 from certkit.system.system import System
 
@@ -58,6 +55,10 @@ def read_proof(path: PathLike) -> Proof | None:
 
 def write_model(model: Model, path: PathLike, *, proof: Proof | None = None, overwrite: bool = False) -> None:
     """Writes the clipped controller as `u` and the certificate as `V`, with the system and the claim."""
+    from onnx import helper  # Slow to import, and reading does without it.
+
+    from certkit.onnx.writer import build_message
+
     outputs = {}
     if model.controller:
         outputs["u"] = model.system.clip(model.controller)

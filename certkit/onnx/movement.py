@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from certkit import graph
 from certkit.onnx import conditions
 from certkit.onnx.arithmetic import all_integers
 from certkit.onnx.conditions import Condition
+from certkit.onnx.schema import TensorProto
 from certkit.onnx.tensor import (
     MAX_COMPUTED_ENTRIES,
     MAX_PIECES,
@@ -28,7 +28,7 @@ from certkit.onnx.tensor import (
 )
 
 REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_INTEGER_TYPES = {TensorProto.INT64: np.int64, TensorProto.INT32: np.int32}
+_INTEGER_TYPES: dict[int, Any] = {TensorProto.INT64: np.int64, TensorProto.INT32: np.int32}
 
 
 def move(value: Any, rearrange: Callable[[Any], Any]) -> Any:
@@ -90,7 +90,7 @@ def _along(indices: Any, axis: int, rank: int) -> tuple[Any, ...]:
     chosen = integers(indices)
     if chosen.ndim != rank:
         raise Refusal("its indices and its data differ in rank")
-    key = list(np.indices(chosen.shape, sparse=True))
+    key: list[Any] = list(np.indices(chosen.shape, sparse=True))
     key[axis] = chosen
     return tuple(key)
 

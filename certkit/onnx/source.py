@@ -8,13 +8,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, helper, numpy_helper
 
 from certkit.errors import InputError
 from certkit.files import read_bytes
-from certkit.onnx.movement import REAL_TYPES
+from certkit.onnx.schema import ModelProto, TensorProto
 from certkit.onnx.tensor import Refusal, check_size, from_numbers
 
 MAX_FILE_BYTES = 128 * 2**20
@@ -22,7 +20,16 @@ MAX_NODES = 20_000
 MAX_FIELDS = 500_000
 _HARMLESS_BYTES = 2**20
 
-_WHOLE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+# By element type: its layout as raw bytes, and the field that holds it otherwise. Halves are read as bits.
+_STORAGE: dict[int, tuple[str, str]] = {
+    TensorProto.FLOAT: ("<f4", "float_data"),
+    TensorProto.DOUBLE: ("<f8", "double_data"),
+    TensorProto.FLOAT16: ("<u2", "int32_data"),
+    TensorProto.BFLOAT16: ("<u2", "int32_data"),
+    TensorProto.INT64: ("<i8", "int64_data"),
+    TensorProto.INT32: ("<i4", "int32_data"),
+    TensorProto.BOOL: ("u1", "int32_data"),
+}
 _OTHER_FORMATS = {
     b"\x1f\x8b": "is compressed with gzip; unpack it with gunzip",
     b"version https://git-lfs": "is a Git LFS pointer, not the model; fetch it with 'git lfs pull'",
@@ -36,17 +43,15 @@ def quoted(name: object) -> str:
     return text if len(text) <= 80 else text[:76] + "...'"
 
 
-def load_message(path: Path) -> onnx.ModelProto:
+def load_message(path: Path) -> ModelProto:
     data = read_bytes(path, MAX_FILE_BYTES)
     for magic, cause in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise InputError(f"{path} {cause}")
-    message = onnx.ModelProto()
+    message = ModelProto()
     try:
         if len(data) > _HARMLESS_BYTES and _has_too_many_fields(data):
-            raise InputError(
-                f"{path} has more than the limit of {MAX_FIELDS:,} fields; use a smaller network"
-            )
+            raise InputError(f"{path} has more than the limit of {MAX_FIELDS:,} fields; use a smaller one")
         message.ParseFromString(data)
     except (DecodeError, UnicodeDecodeError, IndexError):
         raise InputError(f"{path} is not an ONNX file, or is corrupt or cut short; export it again") from None
@@ -60,7 +65,7 @@ def load_message(path: Path) -> onnx.ModelProto:
 
 def _has_too_many_fields(data: bytes) -> bool:
     """Protobuf spends a hundred bytes on a message that takes two in the file, so count before parsing."""
-    waiting, count = [(onnx.ModelProto.DESCRIPTOR, 0, len(data))], 0
+    waiting, count = [(ModelProto.DESCRIPTOR, 0, len(data))], 0
     while waiting and count <= MAX_FIELDS:
         kind, place, end = waiting.pop()
         while place < end and count <= MAX_FIELDS:
@@ -89,19 +94,25 @@ def _varint(data: bytes, place: int) -> tuple[int, int]:
 
 def tensor_value(stored: TensorProto, folder: Path) -> Any:
     name, kind = quoted(stored.name), stored.data_type
-    if kind not in REAL_TYPES and kind not in _WHOLE_TYPES:
+    if kind not in _STORAGE:
         raise Refusal(f"the tensor {name} has a quantised or other unsupported type; export it as floats")
     if len(stored.dims) > 32 or min(stored.dims, default=0) < 0:
         raise Refusal(f"the tensor {name} has an invalid shape")
     check_size(stored.dims)
-    if stored.data_location == TensorProto.EXTERNAL:
-        length = math.prod(stored.dims) * helper.tensor_dtype_to_np_dtype(kind).itemsize
-        stored = TensorProto(dims=stored.dims, data_type=kind, raw_data=_external(stored, length, folder))
-    try:
-        array = numpy_helper.to_array(stored)
-    except ValueError:
-        raise Refusal(f"the tensor {name} holds no weights, or not as many as its shape says") from None
-    return from_numbers(array) if kind in REAL_TYPES else array.astype(np.int64)
+    (layout, field), count = _STORAGE[kind], math.prod(stored.dims)
+    length = count * np.dtype(layout).itemsize
+    raw = (
+        _external(stored, length, folder) if stored.data_location == TensorProto.EXTERNAL else stored.raw_data
+    )
+    if len(raw) != length if raw else len(getattr(stored, field)) != count:
+        raise Refusal(f"the tensor {name} holds no weights, or not as many as its shape says")
+    array = np.frombuffer(raw, layout) if raw else np.array(getattr(stored, field), layout)
+    if kind == TensorProto.FLOAT16:
+        array = array.view("<f2")
+    elif kind == TensorProto.BFLOAT16:
+        array = (array.astype(np.uint32) << 16).view(np.float32)
+    array = array.reshape(tuple(stored.dims))
+    return from_numbers(array) if array.dtype.kind == "f" else array.astype(np.int64)
 
 
 def _external(stored: TensorProto, length: int, folder: Path) -> bytes:

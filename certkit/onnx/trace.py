@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import AttributeProto, helper
 
 from certkit.errors import InputError
 from certkit.graph import Node
 from certkit.onnx.conditions import Condition
+from certkit.onnx.schema import AttributeProto, ModelProto, NodeProto
 from certkit.onnx.source import quoted, tensor_value
 from certkit.onnx.table import DISCRETE, RANDOM, READERS
 from certkit.onnx.tensor import Refusal, Tensor, check_size
@@ -25,7 +24,6 @@ MAX_WORK = 2**25
 _OLDEST_OPSET = 6
 # Work is counted in stored entries. These are the rough costs of other things, in time or memory.
 _COMPUTED_ENTRY, _GRAPH_NODE, _EXTRA_PIECE, _CHOICE = 4, 300, 2000, 300
-_PLAIN_ATTRIBUTES = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.FLOATS, AttributeProto.INTS)
 # What numpy and the readers raise when they are given the wrong shapes or kinds of value.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
@@ -51,7 +49,7 @@ def blamed_on(place: str) -> Iterator[None]:
 
 
 class Tracer:
-    def __init__(self, message: onnx.ModelProto, path: Path) -> None:
+    def __init__(self, message: ModelProto, path: Path) -> None:
         self.path = path
         self._nodes = list(message.graph.node)
         self._stored = {tensor.name: tensor for tensor in message.graph.initializer}
@@ -71,7 +69,7 @@ class Tracer:
         if len(set(names)) < len(names):
             raise InputError(f"{path} gives two values the same name; export it again")
 
-    def nodes_for(self, output: str) -> list[onnx.NodeProto]:
+    def nodes_for(self, output: str) -> list[NodeProto]:
         """The nodes that `output` depends on, in order. Only these need to be supported."""
         wanted, chosen = {output}, []
         for node in reversed(self._nodes):
@@ -96,10 +94,10 @@ class Tracer:
                 raise Refusal("it is not made of real numbers; a discrete action has no proof here")
         return result
 
-    def _place(self, node: onnx.NodeProto) -> str:
+    def _place(self, node: NodeProto) -> str:
         return f"{self.path}: {_operator(node)} node {_label(node)}"
 
-    def _check_supported(self, node: onnx.NodeProto, output: str) -> None:
+    def _check_supported(self, node: NodeProto, output: str) -> None:
         name = _operator(node)
         if name in RANDOM:
             raise InputError(
@@ -129,7 +127,7 @@ class Tracer:
             self._loaded[name] = self._charged(tensor_value(self._stored[name], self.path.parent))
         return self._loaded[name]
 
-    def _apply(self, node: onnx.NodeProto, args: list[Any]) -> tuple[Any, ...]:
+    def _apply(self, node: NodeProto, args: list[Any]) -> tuple[Any, ...]:
         reader = READERS[_operator(node)]
         parameters = _signature(reader).parameters
         context = {"opset": self._opset, "outputs": len(node.output)}
@@ -153,10 +151,12 @@ class Tracer:
         if attribute.type == AttributeProto.STRING:
             check_size([len(attribute.s)], 256)
             return attribute.s.decode()
-        if attribute.type not in _PLAIN_ATTRIBUTES:
-            raise Refusal(f"its attribute {quoted(attribute.name)} is of an unsupported type")
-        check_size([len(attribute.floats) + len(attribute.ints)], 2**16)
-        return helper.get_attribute_value(attribute)
+        if attribute.type in (AttributeProto.FLOAT, AttributeProto.INT):
+            return attribute.f if attribute.type == AttributeProto.FLOAT else attribute.i
+        if attribute.type in (AttributeProto.FLOATS, AttributeProto.INTS):
+            check_size([len(attribute.floats) + len(attribute.ints)], 2**16)
+            return list(attribute.floats if attribute.type == AttributeProto.FLOATS else attribute.ints)
+        raise Refusal(f"its attribute {quoted(attribute.name)} is of an unsupported type")
 
     def _charged(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -182,10 +182,10 @@ class Tracer:
             raise TooLarge(f"{self.path} computes too many values to be read; use a smaller network")
 
 
-def _operator(node: onnx.NodeProto) -> str:
+def _operator(node: NodeProto) -> str:
     name = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     return str(name)
 
 
-def _label(node: onnx.NodeProto) -> str:
+def _label(node: NodeProto) -> str:
     return quoted(node.name or next(iter(node.output), ""))
