@@ -15,7 +15,8 @@ from certkit.errors import InputError
 from certkit.graph import constant
 from certkit.model import Model
 from certkit.onnx.model_file import read_model
-from certkit.proof.verify import verify
+from certkit.proof.verify import DEFAULT_TIMEOUT, verify
+from certkit.query import Progress
 from certkit.result import Result, Status
 from certkit.store.certificate_file import read_certificate
 from certkit.system.load import load_system
@@ -26,7 +27,6 @@ from certkit.training.plugins import find_trainer, make_settings
 from certkit.training.store import CounterexampleStore
 from certkit.training.trainer import Round, Trainer
 
-PROOF_SECONDS = 600.0  # For each proof, where the run has no timeout.
 _FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level"}
 
 Ending = Literal["finished", "stalled", "rounds", "timeout", "interrupted"]
@@ -34,7 +34,7 @@ Ending = Literal["finished", "stalled", "rounds", "timeout", "interrupted"]
 
 @dataclass(frozen=True)
 class TrainingProgress:
-    """Where a run is. `history` holds the rounds that are complete."""
+    """Where a run is. `history` holds the rounds that are complete, and `proof` the verifier's progress."""
 
     round: int
     stage: Literal["training", "proving", "done"]
@@ -42,6 +42,7 @@ class TrainingProgress:
     step: int = 0
     steps: int = 0
     losses: Mapping[str, float] = field(default_factory=dict)
+    proof: Progress | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,12 @@ class Run:
     @property
     def model(self) -> Model:
         return self.result.model
+
+    @property
+    def files(self) -> list[Path]:
+        """The model and, where something is proved, its certificate."""
+        folder = self.folder and RunFolder(self.folder)
+        return [file for file in (folder.model, folder.certificate) if file.exists()] if folder else []
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
@@ -217,17 +224,21 @@ class _Loop:
 
     def _prove(self, model: Model) -> Result:
         if model.certificate is None:
-            reason = "This trainer makes no certificate, so nothing is proved; try `certkit certify`."
+            reason = "this trainer makes no certificate, so nothing is proved; try `certkit certify`"
             return Result(model, Status.UNKNOWN, reason, self.backend)
         return self._verify(model, eps=self.record.eps, counterexamples=self.store.states)
 
     def _verify(self, model: Model, **options: Any) -> Result:
-        left = PROOF_SECONDS if math.isinf(self.deadline) else max(self.deadline - time.monotonic(), 1e-3)
-        return verify(model, backend=self.backend, timeout=left, **options)
+        left = DEFAULT_TIMEOUT if math.isinf(self.deadline) else max(self.deadline - time.monotonic(), 1e-3)
+
+        def report(proof: Progress) -> None:
+            self.progress(TrainingProgress(len(self.history) + 1, "proving", tuple(self.history), proof=proof))
+
+        return verify(model, backend=self.backend, timeout=left, progress=report, **options)
 
     def _nothing(self, ending: Ending) -> Result:
         """A result for a run without a round: the plant at its equilibrium input, and no certificate."""
         system, late = self.trainer.system, ending == "timeout"
         model = Model(system, constant(system.equilibrium_input) if system.inputs else None, None)
-        reason = "Time ran out in the first round; raise --timeout." if late else "The trainer made no model."
+        reason = "time ran out in the first round; raise --timeout" if late else "the trainer made no model"
         return Result(model, Status.UNKNOWN, reason, self.backend, timed_out=late)

@@ -18,6 +18,7 @@ from certkit_cli.errors import ExitStatus, report_failure
 # ExitStatus, or None for success, and raises InputError for bad input.
 COMMANDS = {
     "verify": ("certkit_cli.verify", "Prove the largest region of a controller and its certificate."),
+    "train": ("certkit_cli.train", "Train a controller and its certificate, and prove its region."),
     "check": ("certkit_cli.check", "Replay a certificate's proof with the independent checker."),
     "evaluate": ("certkit_cli.evaluate", "Compare controllers by simulation: cost, convergence and steps."),
     "export": ("certkit_cli.export", "Convert a model to JSON, ONNX or SMT-LIB."),

@@ -1,0 +1,150 @@
+"""`certkit train`."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from certkit_cli import options
+from certkit_cli.errors import ExitStatus
+from certkit_cli.output import aligned, print_json
+from certkit_cli.progress import ProgressDisplay
+from certkit_cli.summary import report
+
+if TYPE_CHECKING:
+    from certkit.training.loop import Run, TrainingProgress
+    from certkit.training.trainer import Settings
+
+
+@click.command()
+@click.argument("method")
+@click.option(
+    "--system", default="pendulum", show_default=True, metavar="NAME|FILE", help="The plant to control."
+)
+@click.option("--preset", metavar="NAME", help="`paper` is the thesis's method and settings.")
+@click.option("--settings", "settings_file", type=options.FILE, metavar="FILE", help="Settings, as TOML.")
+@click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="One setting. Repeat for more.")
+@click.option("--list-settings", is_flag=True, help="Print the settings in effect, and do not train.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N")
+@click.option("--out", type=options.FILE, metavar="DIR", help="The run's folder.  [default: new, in runs/]")
+@click.option("--resume", is_flag=True, help="Continue the run in --out. Repeat its other options.")
+@options.eps
+@options.backend
+@options.counterexamples
+@options.timeout
+@options.plot
+@click.option("--force", is_flag=True, help="Replace the plot if it exists. A run is never replaced.")
+@options.as_json
+def command(
+    method: str,
+    system: str,
+    preset: str | None,
+    settings_file: Path | None,
+    changes: tuple[str, ...],
+    list_settings: bool,
+    out: Path | None,
+    plot: Path | None,
+    force: bool,
+    as_json: bool,
+    **run_options: Any,
+) -> ExitStatus | None:
+    """Train a controller and its certificate, and prove the largest region.
+
+    METHOD is ldp, lac, nlc, lqr or any other installed trainer. The best round is written to DIR/model.onnx
+    and DIR/certificate.json, and is kept on Ctrl-C.
+    """
+    from certkit.plot import require_plot_path
+    from certkit.system.load import load_system
+    from certkit.training.plugins import find_trainer, make_settings, read_settings
+
+    given = (read_settings(settings_file) if settings_file else {}) | dict(map(_setting, changes))
+    plant = load_system(system)
+    if plot:
+        require_plot_path(plot, overwrite=force)
+    trainer = find_trainer(method)
+    settings = make_settings(trainer, preset, given)
+    if list_settings:
+        _print_settings(settings, as_json)
+        return None
+    if out is None and not run_options["resume"]:
+        out = new_folder(f"{plant.name}-{method}")
+
+    from certkit.training.loop import run_cegar
+
+    with TrainingDisplay() as display:
+        run = run_cegar(trainer(plant, settings), out=out, progress=display.show, **run_options)
+    return report_run(run, plot, force, as_json)
+
+
+class TrainingDisplay(ProgressDisplay):
+    """A live line with the losses, and a line that stays for each round."""
+
+    def show(self, event: TrainingProgress) -> None:
+        from certkit.query import Progress
+
+        if event.proof:
+            self(event.proof)
+        elif event.stage == "done":
+            last = event.history[-1]
+            found = f"level {last.level:.5g}, volume {last.volume:.5g}" if last.claim else "nothing proved"
+            self.note(f"round {last.number}: {found} ({last.seconds:.1f} s)")
+        else:
+            losses = "".join(f"  {name} {value:.2g}" for name, value in event.losses.items())
+            done = event.step / event.steps if event.steps else None
+            self(Progress(f"round {event.round}: {event.stage}{losses}", done=done))
+
+
+def new_folder(name: str) -> Path:
+    """The first of runs/NAME, runs/NAME-2 and so on that does not exist."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-")[:80]
+    paths = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def report_run(run: Run, plot: Path | None, force: bool, as_json: bool) -> ExitStatus:
+    written = list(run.files)
+    if plot and run.model.certificate and run.ending != "interrupted":
+        from certkit.plot import write_plot
+
+        write_plot(run.result, plot, overwrite=force)
+        written.append(plot)
+    elif plot:
+        click.echo(f"certkit: {plot} is not drawn, since the run gave no final certificate", err=True)
+    status = report(run.result, as_json=as_json, written=written, extra=run.to_dict())
+    if run.ending in ("interrupted", "timeout") and run.history:
+        cause = "interrupted" if run.ending == "interrupted" else "out of time"
+        advice = f"continue with --resume --out {run.folder}"
+        click.echo(f"certkit: {cause}; this is the best round so far; {advice}", err=True)
+    return ExitStatus.INTERRUPTED if run.ending == "interrupted" else status
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """The value is TOML, and may also be a bare word or a list without its brackets."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not name or not equals:
+        raise click.BadParameter(f"{text!r} is not NAME=VALUE, as in beta=0.9.", param_hint="--set")
+    for spelling in (value, f"[{value}]"):
+        try:
+            return name, tomllib.loads(f"value = {spelling}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            continue
+    return name, value
+
+
+def _print_settings(settings: Settings, as_json: bool) -> None:
+    import json
+
+    values = settings.model_dump(mode="json")
+    if as_json:
+        print_json(values)
+        return
+    rows = [
+        (f"# {name} =" if value is None else f"{name} = {json.dumps(value)}", f"# {field.description or ''}")
+        for (name, value), field in zip(values.items(), type(settings).model_fields.values(), strict=True)
+    ]
+    click.echo("\n".join(aligned(rows)))
