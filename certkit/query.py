@@ -62,11 +62,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far one query has come. `done` is a share from 0 to 1, where the backend can tell."""
+    """How far one query has come. `done`, a share from 0 to 1, and `seconds_left` are estimates."""
 
     stage: str
     boxes: int = 0
     done: float | None = None
+    seconds_left: float | None = None
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ keeps the cancellation between paths. The same pass estimates which variable is 
 
 from __future__ import annotations
 
-import numpy as np
-
 from certkit.native import program as op
 from certkit.native.compiler import kernel
 from certkit.native.dense import multiply_pairs
@@ -72,7 +70,7 @@ def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> Vec:
                     _score(m.n, scores, b, weight * a_rest)
         if opcode == op.DENSE:
             sums, transpose = m.scratch + 2 * size, offset(m.numbers, row[op.TRANSPOSE])
-            multiply_pairs(transpose, row[op.COLUMNS], size, np.bool_(True), m.scratch, sums)
+            multiply_pairs(transpose, row[op.COLUMNS], size, True, m.scratch, sums)
             for j in range(row[op.COLUMNS]):
                 x = m.memory + first[j] * m.stride
                 x[ADJOINT] += sums[2 * j]

@@ -1,126 +1,93 @@
-"""The native backend: rounds of branch and bound over a pool of open boxes.
-
-Boxes with the lowest band values go first, so the level falls early and a search that runs out of time has
-still proved the levels below its open boxes. Once the pool is large, children keep their parent's place in
-that order and are finished depth first, which bounds the memory. Which boxes form a task never depends on
-the number of threads, and tasks share nothing within a round, so neither does the result.
-"""
+"""The native backend: runs a search's rounds until it ends, time runs out or it is interrupted."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+import time
+from dataclasses import replace
 
 import numpy as np
 
-from certkit import graph
-from certkit.graph import Array
-from certkit.native import branch
-from certkit.native.branch import DEPTH, KEY, LEAST
-from certkit.native.enclosure import allocate_memory
-from certkit.native.program import Indices, lower, work_per_box
+from certkit.native import rounds
+from certkit.native.branch import DEPTH
+from certkit.native.checkpoint import Checkpoints
+from certkit.native.forecast import forecast
+from certkit.native.frame import from_frame
+from certkit.native.job import Job
+from certkit.native.plan import BOXES_BEFORE_PLANNING, Plan, job_for, make_plan
 from certkit.native.subdivision import Recorder
-from certkit.native.threads import run_all
+from certkit.native.threads import run_each
 from certkit.query import Clock, Outcome, Progress, Query
+from certkit.runner import Runner
 
-_LARGE_POOL = 100_000
-_BOXES_A_TASK, _MOST_TASKS = 128, 64
-# In multiplications: about a tenth of a second.
-_WORK_A_TASK = 2_000_000_000
-
-
-@dataclass(frozen=True)
-class _Task:
-    boxes: Array
-    budget: int
-    first_number: int
-
-
-@dataclass(frozen=True)
-class _Report:
-    open_boxes: Array
-    log: Indices
-    level: float
-    suspect: Array
+_SECONDS_WORTH_SAVING = 2.0
+_BOXES_BETWEEN_FORECASTS = 500_000
 
 
 class NativeBackend:
+    """`runner` does the tasks: by default on this machine's cores."""
+
     name = "native"
 
+    def __init__(self, runner: Runner = run_each, checkpoints: Checkpoints | None = None) -> None:
+        self._runner, self._checkpoints = runner, checkpoints
+
     def search(self, query: Query, floor: float, gap: float, clock: Clock) -> Outcome:
-        return _Search(query, floor, gap, clock).run()
-
-
-class _Search:
-    def __init__(self, query: Query, floor: float, gap: float, clock: Clock) -> None:
-        if not (math.isfinite(query.upper) and np.isfinite(query.box.outer).all() and query.goal.size == 1):
-            raise ValueError("a query needs a finite box and level, and a scalar goal")
-        self._query, self._floor, self._gap, self._clock = query, float(floor), float(gap), clock
-        self._program = lower(
-            query.variables, [query.band, query.goal, query.excluded or graph.constant(1.0)]
-        )
-        self._memories: SimpleQueue[Array] = SimpleQueue()
-        outer, inner = query.box.outer, query.box.inner
-        self._widths = np.where(inner[:, 0] < inner[:, 1], outer[:, 1] - outer[:, 0], 0.0)
-        self._pool = np.array([[-math.inf, -math.inf, 0, -1, *outer[:, 0], *outer[:, 1]]])
-        self._level, self._depth_first, self._next_number = float(query.upper), False, 0
-        coefficients = (len(outer) + 1) * (len(outer) + 2) // 2 + 4
-        self._largest_budget = min(
-            max(_WORK_A_TASK // (work_per_box(self._program) * coefficients), 64), 2**15
-        )
-
-    def run(self) -> Outcome:
-        recorder, suspect, boxes = Recorder(), None, 0
-        while len(self._pool) and self._level >= self._floor and self._clock.remaining > 0:
-            tasks = self._deal(boxes)
-            reports = run_all(self._work, tasks)
-            for task, report in zip(tasks, reports, strict=True):
-                recorder.add(task.first_number, report.log)
-                boxes += len(report.log)
-                if report.level < self._level:
-                    self._level, suspect = report.level, report.suspect
-            pool = np.concatenate([self._pool, *(report.open_boxes for report in reports)])
-            self._pool = pool[~(pool[:, LEAST] > self._level)]
-            self._clock.report(Progress(self._query.name, boxes, 1 - np.exp2(-self._pool[:, DEPTH]).sum()))
-        timed_out = len(self._pool) > 0 and self._level >= self._floor
-        level = min(self._level, math.nextafter(self._pool[:, LEAST].min(initial=math.inf), -math.inf))
-        return Outcome(level, suspect, boxes, recorder.subdivision(), timed_out)
-
-    def _deal(self, boxes_so_far: int) -> list[_Task]:
-        """Takes the most urgent boxes out of the pool, and shares them out with the most urgent on top."""
-        self._depth_first = self._depth_first or len(self._pool) > _LARGE_POOL
-        count = min(max(len(self._pool) // 16, 1), max(boxes_so_far // 2048, 2), _MOST_TASKS)
-        order = np.lexsort((-self._pool[:, DEPTH], self._pool[:, KEY]))
-        taken = count * (self._largest_budget if self._depth_first else _BOXES_A_TASK)
-        chosen, self._pool = self._pool[order[:taken]], self._pool[order[taken:]]
-        # Short tasks at first, since they cannot see each other's violations.
-        budget = min(max(boxes_so_far // (4 * count), 128), self._largest_budget)
-        tasks = [_Task(chosen[k::count][::-1], budget, self._next_number + k * budget) for k in range(count)]
-        self._next_number += count * budget
-        return tasks
-
-    def _work(self, task: _Task) -> _Report:
+        job, files, started = Job.of(query, floor, gap), self._checkpoints, time.monotonic()
+        fingerprint = job.fingerprint(query.upper) if files else ""
+        resumed = files.load(fingerprint) if files else None
+        plan = resumed or Plan(rounds.State(job.root, float(query.upper)))
+        recorder, gauge = None if resumed else Recorder(), _Gauge(query.name, plan.state.boxes)
+        job = job if plan.frame is None else job_for(query, plan.frame, floor, gap)
         try:
-            memory = self._memories.get_nowait()
-        except Empty:
-            memory = allocate_memory(self._program)
-        stack = np.empty((len(task.boxes) + task.budget, task.boxes.shape[1]))
-        stack[: len(task.boxes)] = task.boxes
-        log = np.empty((task.budget if self._clock.remaining > 0 else 0, 2), dtype=np.int64)
-        suspect = np.empty(self._program.inputs)
-        levels = (float(self._query.lower), self._level, self._floor, self._gap)
-        height, boxes, level = branch.search(
-            self._program,
-            memory,
-            stack,
-            len(task.boxes),
-            self._widths,
-            levels,
-            self._depth_first,
-            task.first_number,
-            log,
-            suspect,
+            while not plan.state.is_finished(job) and clock.remaining > 0:
+                if plan.is_final or plan.state.boxes < BOXES_BEFORE_PLANNING:
+                    plan = self._after_round(query, job, plan, recorder, clock)
+                else:
+                    plan = make_plan(query, job, plan.state, clock) or plan
+                    if plan.frame is not None:
+                        job, recorder = job_for(query, plan.frame, floor, gap), None
+                clock.report(gauge.read(job, plan.state))
+                if files and files.is_due() and time.monotonic() - started > _SECONDS_WORTH_SAVING:
+                    files.save(fingerprint, plan)
+        finally:
+            if files and time.monotonic() - started > _SECONDS_WORTH_SAVING:
+                files.save(fingerprint, plan)
+        state, subdivision = plan.state, recorder.subdivision() if recorder else None
+        return Outcome(
+            state.proved_level, state.suspect, state.boxes, subdivision, not state.is_finished(job)
         )
-        self._memories.put(memory)
-        return _Report(stack[:height], log[:boxes], level, suspect)
+
+    def _after_round(
+        self, query: Query, job: Job, plan: Plan, recorder: Recorder | None, clock: Clock
+    ) -> Plan:
+        """A round counts only if every one of its tasks has reported."""
+        tasks, rest = rounds.deal(job, plan.state)
+        reports = self._runner(job, tasks, clock.deadline)
+        if reports is None:
+            return plan
+        for task, report in zip(tasks, reports, strict=True):
+            if recorder:
+                recorder.add(task.first_number, report.log)
+        state = rounds.collect(rest, reports)
+        if state.suspect is not None and state.level < rest.level:
+            state = replace(state, suspect=from_frame(query, plan.frame, state.suspect))
+        return replace(plan, state=state)
+
+
+class _Gauge:
+    """Turns states into progress. It only watches, so it cannot change a result."""
+
+    def __init__(self, stage: str, boxes: int) -> None:
+        self._stage, self._started, self._first = stage, time.monotonic(), boxes
+        self._forecast_at, self._total = boxes, 0.0
+
+    def read(self, job: Job, state: rounds.State) -> Progress:
+        boxes = state.boxes
+        if boxes > max(self._forecast_at + _BOXES_BETWEEN_FORECASTS, 1.1 * self._forecast_at):
+            left = 0.0 if state.is_finished(job) else forecast(job, state.pool, state.level, 512).boxes
+            self._forecast_at, self._total = boxes, boxes + left
+        if not self._total:
+            return Progress(self._stage, boxes, float(1 - np.exp2(-state.pool[:, DEPTH]).sum()))
+        left = max(self._total - boxes, len(state.pool))
+        pace = (time.monotonic() - self._started) / (boxes - self._first)
+        return Progress(self._stage, boxes, boxes / (boxes + left), left * pace)

@@ -8,6 +8,7 @@ non-negative on the query's set. Every test is a comparison that NaN fails.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +32,12 @@ from certkit.native.lanes import LANES, Vec, Vecs, as_doubles, as_vecs, fma, lan
 from certkit.native.program import Indices, Program
 
 # A row of the stack: these fields, the low ends, then the high ends. LEAST bounds the band from below, KEY
-# orders the search, and ORIGIN is twice the parent's number plus the side.
-LEAST, KEY, DEPTH, ORIGIN, ENDS = range(5)
+# orders the search, ORIGIN is twice the parent's number plus the side, and LOOSENESS is how many times too
+# wide the parent's enclosures were.
+LEAST, KEY, DEPTH, ORIGIN, LOOSENESS, ENDS = range(6)
+
+# Children get their own KEY, or their parent's; or they pile up above the given rows, and are left there.
+LOWEST_FIRST, DEPTH_FIRST, ONE_LEVEL = range(3)
 
 # A box is not split below this share of the whole.
 _THINNEST = 2.0**-46
@@ -86,8 +91,8 @@ def _score_variation(m: Machine, scores: Vecs, a: Vecs, b: Vecs, weight: Vec, li
 @kernel
 def _judge(
     m: Machine, outputs: Indices, ends: Indices, lower: float, level: float, scores: Vecs
-) -> tuple[Vec, Vec, Vec]:
-    """Each box's verdict, its least band value, and a bound on the band at its centre if that violates."""
+) -> tuple[Vec, Vec, Vec, Vec]:
+    """Each box's verdict, LEAST and LOOSENESS, and a bound on the band at its centre if that violates."""
     band, goal = m.memory + outputs[0] * m.stride, m.memory + outputs[1] * m.stride
     outside, band_scores = m.memory + outputs[2] * m.stride, scores + m.n
     zero, one = splat(0.0), splat(1.0)
@@ -104,28 +109,45 @@ def _judge(
     alone = upper_bound(m, goal, one, goal, zero, slack)
     verdict = select(least > level, ABOVE, select(alone < 0.0, NEGATIVE, verdict))
     verdict = select(least > -math.inf, verdict, _OPEN)
-    verdict = select(upper_bound(m, outside, one, outside, zero, outside[RADIUS]) < 0.0, EXCLUDED, verdict)
+    most_outside = upper_bound(m, outside, one, outside, zero, outside[RADIUS])
+    verdict = select(most_outside < 0.0, EXCLUDED, verdict)
 
     centre = _at_centre(m, band)
     violates = (_at_centre(m, goal) >= slack) & (_at_centre(m, outside) >= outside[RADIUS])
     violation = select(violates & (centre - band_slack >= lower), centre + band_slack, math.inf)
 
+    # Each way to discharge the box votes for a side, the more strongly the closer it came.
+    at_centre, beyond = _at_centre(m, goal), max(centre - level, lower - centre)
+    by_goal = select(at_centre < 0.0, max(0.0, at_centre / (at_centre - alone)), zero)
+    by_band = min(max(0.0, beyond / (centre - least)), 1.0)
+    by_exclusion = max(0.0, _at_centre(m, outside) / (_at_centre(m, outside) - most_outside))
+    by_exclusion = select(_at_centre(m, outside) < 0.0, by_exclusion, zero)
+    looseness = 1.0 / max(max(by_goal, by_band), by_exclusion)
+    # Where the goal itself is not negative throughout, only the set's edge can help.
+    by_goal = select(alone < slack, by_goal, 0.2 * by_goal) + 1e-3
     multiplier = select(by_upper < alone, multiplier, 0.0)
+    outside_scores = scores + 2 * m.n
     for i in range(m.n):
-        scores[i] = fma(multiplier, band_scores[i], scores[i])
+        scores[i], outside_scores[i] = fma(multiplier, band_scores[i], scores[i]), zero
     _score_variation(m, scores, goal, band, -multiplier, 0.1)
     _score_variation(m, band_scores, band, band, zero, 0.3)
-    goal_total = band_total = zero
+    _score_variation(m, outside_scores, outside, outside, zero, 1.0)
+    _scale_to(m.n, scores, by_goal)
+    _scale_to(m.n, band_scores, by_band)
+    _scale_to(m.n, outside_scores, by_exclusion)
     for i in range(m.n):
-        goal_total += scores[i]
-        band_total += band_scores[i]
-    leaves_band = (centre > level) | (centre < lower)
-    for i in range(m.n):
-        share = max(0.0, scores[i] / goal_total)
-        scores[i] = share + select(
-            leaves_band & (goal_total >= 0.0), max(0.0, band_scores[i] / band_total), 0.0
-        )
-    return verdict, select(least > -math.inf, least, -math.inf), violation
+        scores[i] += band_scores[i] + outside_scores[i]
+    return verdict, select(least > -math.inf, least, -math.inf), looseness, violation
+
+
+@kernel
+def _scale_to(n: int, scores: Vecs, weight: Vec) -> None:
+    """Makes the scores add up to `weight`, or to zero if they are not numbers."""
+    total = splat(0.0)
+    for i in range(n):
+        total += scores[i]
+    for i in range(n):
+        scores[i] = max(0.0, weight * scores[i] / total)
 
 
 @kernel
@@ -153,7 +175,7 @@ def search(
     height: int,
     widths: Array,
     levels: tuple[float, float, float, float],
-    inherit_keys: bool,
+    order: int,
     first_number: int,
     log: Indices,
     suspect: Array,
@@ -162,17 +184,19 @@ def search(
 
     `levels` is (lower, level, floor, gap). The level drops below any box that cannot be discharged, whose
     centre goes to `suspect`. `log` gets each box's ORIGIN and verdict. Returns the stack's height, the number
-    of boxes, and the level. The stack needs room for len(log) more rows.
+    of boxes, and the level. The stack needs room for 2 * len(log) more rows.
     """
     m, n = machine_of(program, memory), program.inputs
     lower, level, floor, gap = levels
-    batch, work = np.empty((LANES, ENDS + 2 * n)), np.empty(4 * n * LANES)
+    batch, work = np.empty((LANES, ENDS + 2 * n)), np.empty(5 * n * LANES)
     ends = as_vecs(pointer(work))
     cells, scores = as_doubles(ends), ends + 2 * n
-    start, boxes = np.int64(0), 0
+    start: Any = np.int64(0)  # A literal would make numba compile `enclose` twice.
+    boxes, top = 0, height
     while height and boxes + LANES <= len(log) and level >= floor:
         count = min(LANES, height)
         height -= count
+        top = top if order == ONE_LEVEL else height
         for place in range(LANES):
             for field in range(ENDS + 2 * n):
                 batch[place, field] = stack[height + min(place, count - 1), field]
@@ -181,7 +205,9 @@ def search(
         set_box(m, ends)
         enclose(m, start, len(program.code))
         start = program.prologue
-        verdicts, leasts, violations = _judge(m, program.outputs, program.ends, lower, level, scores)
+        verdicts, leasts, looseness, violations = _judge(
+            m, program.outputs, program.ends, lower, level, scores
+        )
         for place in range(count):
             box, verdict = batch[place], int(lane(verdicts, place))
             least = max(lane(leasts, place), box[LEAST])
@@ -198,16 +224,18 @@ def search(
                 middle = 0.5 * box[ENDS + side] + 0.5 * box[ENDS + n + side]
                 for half in range(2):
                     for field in range(ENDS + 2 * n):
-                        stack[height, field] = box[field]
-                    stack[height, ENDS + side + (0 if half else n)] = middle
-                    stack[height, LEAST], stack[height, KEY] = least, box[KEY] if inherit_keys else least
-                    stack[height, DEPTH] = box[DEPTH] + 1
-                    stack[height, ORIGIN] = 2 * (first_number + boxes) + half
-                    height += 1
+                        stack[top, field] = box[field]
+                    stack[top, ENDS + side + (0 if half else n)] = middle
+                    stack[top, LEAST], stack[top, KEY] = least, box[KEY] if order == DEPTH_FIRST else least
+                    stack[top, DEPTH] = box[DEPTH] + 1
+                    stack[top, ORIGIN] = 2 * (first_number + boxes) + half
+                    stack[top, LOOSENESS] = lane(looseness, place)
+                    top += 1
             log[boxes, 0], log[boxes, 1] = box[ORIGIN], verdict
             boxes += 1
+        height = height if order == ONE_LEVEL else top
     work[0] = 0.0  # Keeps the array alive for its pointers.
-    return height, boxes, level
+    return top, boxes, level
 
 
 @entry_point

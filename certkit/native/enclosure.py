@@ -14,8 +14,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from certkit.graph import Array
 from certkit.native import program as op
 from certkit.native.compiler import kernel
@@ -188,7 +186,7 @@ def _layer(m: Machine, row: Pointer) -> None:
         x = m.memory + sources[j] * m.stride
         m.scratch[2 * j], m.scratch[2 * j + 1] = x[RADIUS], magnitude(x)
     sums = m.scratch + 2 * columns
-    multiply_pairs(matrix, rows, columns, np.bool_(False), m.scratch, sums)
+    multiply_pairs(matrix, rows, columns, False, m.scratch, sums)
     for i in range(rows):
         y, bias = m.memory + (target + i) * m.stride, m.numbers[row[op.BIAS] + i]
         y[MIDDLE] += bias

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from certkit.graph import Array
 
@@ -25,6 +25,9 @@ Vec: TypeAlias = Any
 Mask: TypeAlias = Any
 Vecs: TypeAlias = Any
 Pointer: TypeAlias = Any
+
+# Callers leave out an intrinsic's first argument, which numba's own annotations do not say.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)

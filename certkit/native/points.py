@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from certkit.graph import Array
@@ -23,7 +25,7 @@ def _run(code: Pointer, start: int, stop: int, operands: Pointer, numbers: Point
         first, second = offset(operands, row[op.FIRST]), offset(operands, row[op.SECOND])
         values = offset(numbers, row[op.NUMBERS])
         if opcode == op.DENSE:
-            multiply(values, size, row[op.COLUMNS], memory, np.int64(WIDTH), first, row[op.TARGET])
+            multiply(values, size, row[op.COLUMNS], memory, WIDTH, first, row[op.TARGET])
             for i in range(size):
                 for k in range(i * WIDTH, (i + 1) * WIDTH):
                     target[k] += numbers[row[op.BIAS] + i]
@@ -56,7 +58,7 @@ def run_points(
     cells, outputs, inputs = pointer(memory), pointer(program.outputs), program.inputs
     # The slots after the program's hold the state, then whether each row still moves.
     state, moving = offset(cells, program.slots * BATCH), offset(cells, (program.slots + inputs) * BATCH)
-    done = np.int64(0)
+    done: Any = np.int64(0)  # A literal would make numba compile `_run` twice.
     for begin in range(0, len(points), BATCH):
         count = min(BATCH, len(points) - begin)
         for k in range(BATCH):

@@ -25,7 +25,7 @@ class Recorder:
             self._numbers, self._logs = [], []
         else:
             self._numbers.append(np.arange(first_number, first_number + len(log)))
-            self._logs.append(log.copy())
+            self._logs.append(log)
 
     def subdivision(self) -> bytes | None:
         if not 0 < self._boxes <= MAX_RECORDED_BOXES:

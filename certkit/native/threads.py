@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 from certkit.errors import InputError
-
-Task = TypeVar("Task")
-Answer = TypeVar("Answer")
+from certkit.runner import Answer, Task
 
 
 def thread_count() -> int:
@@ -35,3 +34,11 @@ def run_all(function: Callable[[Task], Answer], tasks: Sequence[Task]) -> list[A
     if threads == 1 or len(tasks) <= 1:
         return [function(task) for task in tasks]
     return list(_pool(threads, os.getpid()).map(function, tasks))
+
+
+def run_each(
+    function: Callable[[Task], Answer], tasks: Sequence[Task], deadline: float = math.inf
+) -> list[Answer] | None:
+    """`run_all` as a `Runner`."""
+    answers = run_all(lambda task: [function(task)] if time.monotonic() < deadline else [], tasks)
+    return [answer for (answer,) in answers] if all(answers) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from certkit.claim import Claim, LocalArgument
@@ -21,6 +22,9 @@ _FAILURES = {
 }
 _DOUBTS = {
     "defined": "V or the dynamics have a pole, a jump or a root of zero, or overflow,",
+    "target": "V has a pole, a jump or a root of zero on the target, or is too close to the level,",
+    "initial": "the region comes too close to the required initial states to decide",
+    "settle": "the final set that was proved is wider than required",
     "decrease": "the decrease of V is too slight to decide",
     "boundary": "the flow runs along the edge of the box",
 }
@@ -28,13 +32,17 @@ _DOUBTS = {
 
 @dataclass(frozen=True)
 class Attempt:
-    """`claim` is a candidate until the conditions confirm it. `refuted` needs the obstacle's witness."""
+    """`claim` is a candidate until the conditions confirm it. `refuted` needs the obstacle's witness.
+
+    `least_trap` is a value of `loop.v` below which no trapping level can lie.
+    """
 
     reason: str
     claim: Claim | None = None
     local: LocalArgument | None = None
     obstacle: Obstacle | None = None
     refuted: bool = False
+    least_trap: float = -math.inf
 
 
 def name_point(loop: Loop, point: Array) -> str:
@@ -50,9 +58,3 @@ def describe(loop: Loop, obstacle: Obstacle) -> str:
         return f"{_FAILURES[condition]} at {name_point(loop, obstacle.witness.point)}"
     doubt = _DOUBTS.get(condition, f"the {condition} condition could not be decided")
     return doubt if obstacle.suspect is None else f"{doubt} near {name_point(loop, obstacle.suspect)}"
-
-
-def describe_limit(loop: Loop, obstacle: Obstacle | None, level: float | None) -> str:
-    if obstacle:
-        return describe(loop, obstacle)
-    return "the region fills the box" if level is None else "the level is the one that was asked for"

@@ -11,9 +11,11 @@ from certkit import graph
 from certkit.claim import Claim, Vector
 from certkit.errors import InputError
 from certkit.graph import Node
+from certkit.native.bounds import Bounds
 from certkit.proof import conditions
-from certkit.proof.attempt import Attempt, describe, describe_limit
+from certkit.proof.attempt import Attempt, describe
 from certkit.proof.falsifier import Falsifier, Witness
+from certkit.proof.level import widen
 from certkit.proof.loop import Loop
 from certkit.proof.prover import Obstacle, Prover
 from certkit.proof.survey import Survey
@@ -40,24 +42,39 @@ def search(loop: Loop, prover: Prover, eps: Vector, level: float | None) -> Atte
 
     trap = scale.core_above(trapping_level)
     top = max(survey.top, 2 * trap - survey.bottom) if level is None else scale.core_above(level)
-    decrease, faces = conditions.decrease_outside(loop, ball, top), conditions.boundary(loop, top)
-    prover.hints = survey.points
-    cap = prover.sampled_limit([decrease, *faces])
-    queries = [conditions.defined(loop, top), *faces, decrease]
-    proved, limit = prover.largest_level(queries, cap, trap if level is None else top, survey.bottom)
-    best = level if level is not None and proved >= top else scale.level_below(proved)
-    if best > trapping_level and (level in (None, best) or prover.timed_out):
-        claim = Claim("reaches-ball", best, trapping_level, tuple(centre.tolist()), eps)
-        return Attempt(describe_limit(loop, limit, level), claim, obstacle=limit)
+    decrease, prover.hints = conditions.decrease_outside(loop, ball, top), survey.points
+    cap = prover.sampled_limit([decrease, *conditions.boundary(loop, top)])
 
-    if limit is None:
-        return Attempt("V is too flat for any level to lie above its values on the ball")
-    witness, reason = limit.witness, describe(loop, limit)
-    if witness and peak and witness.most <= peak.least:
+    def claim_at(proved: float) -> Claim:
+        return Claim("reaches-ball", proved, trapping_level, tuple(centre.tolist()), eps)
+
+    attempt = widen(loop, prover, decrease, cap, survey.bottom, trapping_level, level, claim_at)
+    witness, least_trap = attempt.obstacle and attempt.obstacle.witness, peak.least if peak else -np.inf
+    if attempt.claim is None and attempt.obstacle:
+        if not (witness and witness.most <= least_trap):
+            witness = _violation_on_edge(loop, ball, eps, decrease, attempt.obstacle)
+        if witness is None:
+            return attempt
+        obstacle = Obstacle(witness.query, witness)
         advice = "inside every region that holds the ball; a larger eps, or none, may succeed"
-        return Attempt(f"{reason}, {advice}", obstacle=limit, refuted=True)
-    refuted = witness is not None and level is not None and witness.most <= scale.core_below(level)
-    return Attempt(reason, obstacle=limit, refuted=refuted)
+        return Attempt(f"{describe(loop, obstacle)}, {advice}", obstacle=obstacle, refuted=True)
+    return replace(attempt, least_trap=least_trap)
+
+
+def _violation_on_edge(
+    loop: Loop, ball: Target, eps: Vector, decrease: Query, obstacle: Obstacle
+) -> Witness | None:
+    """A violation across the ball's edge. Every level above V on the ball takes in some of it."""
+    point = obstacle.witness.point if obstacle.witness else obstacle.suspect
+    if point is None:
+        return None
+    offset = point[: loop.n] - ball.centre
+    ends = np.tile(np.clip(point, *loop.box.inner.T), (2, 1))
+    ends[:, : loop.n] = ball.centre + np.outer([1 - 1e-7, 1 + 1e-7], offset / np.linalg.norm(offset / eps))
+    low, high = np.vstack([ends, ends.min(axis=0)]), np.vstack([ends, ends.max(axis=0)])
+    found = Bounds(loop.variables, [ball.excess, decrease.goal])(low, high)
+    crosses = found.high[0, 0] < 0 < found.low[1, 0] and found.low[2, 1] >= 0
+    return Falsifier(decrease).confirm(ends[1:]) if crosses else None
 
 
 def _trap(
@@ -88,9 +105,10 @@ def _trap(
         obstacle = next(filter(None, (prover.obstacle(query(loop, ball, trap)) for _, query in parts)), None)
         if obstacle is None:
             return float(trapping_level), peak, None
-        if obstacle.witness is None or trapping_level < loop.scale.value(padded):
+        higher = obstacle.witness.point if obstacle.witness else obstacle.suspect
+        if higher is None or obstacle.timed_out or trapping_level < loop.scale.value(padded):
             break
-        points, margin = obstacle.witness.point[None], 2 * margin
+        points, margin = np.vstack([peak.point, climbers[0].around(higher)]), 2 * margin
     if obstacle and obstacle.witness and level is not None:
         # A refutation needs V at or above the level itself, not just the trapping level below it.
         goal = next(value for value, query in parts if query(loop, ball, 0.0).name == obstacle.query.name)

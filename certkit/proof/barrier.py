@@ -33,10 +33,10 @@ def fit(exponents: NDArray[np.int64], offsets: Array, drifts: Array, discrete: b
         else:  # A complex step gives derivatives without cancellation.
             rows = monomials(offsets + 1e-30j * drifts).imag
         rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    return _widest_margin(rows) if len(rows) and np.isfinite(rows).all() else None
+    return widest_margin(rows) if len(rows) and np.isfinite(rows).all() else None
 
 
-def _widest_margin(rows: Array) -> Array | None:
+def widest_margin(rows: Array) -> Array | None:
     """Maximises t subject to rows @ c + t <= 0 and |c| <= 1, adding the worst rows a round at a time."""
     size = rows.shape[1]
     solver = highspy.Highs()

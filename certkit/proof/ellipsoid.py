@@ -41,7 +41,7 @@ def _root_above(square: Fraction) -> float:
         return 0.0
     if square > 2**1000:
         return math.inf
-    return math.sqrt(max(square, 2.0**-1000)) * (1 + 2.0**-50)
+    return math.sqrt(max(float(square), 2.0**-1000)) * (1 + 2.0**-50)
 
 
 def half_widths(metric: Matrix, radius: float) -> Array:

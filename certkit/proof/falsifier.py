@@ -45,6 +45,12 @@ class Falsifier:
         points = sampling.uniform(box, sampling.sample_count(box), self._rng)
         return points if hints is None else np.vstack([points, np.clip(hints, *box.outer.T)])
 
+    def around(self, point: Array) -> Array:
+        """The point, and others at every distance from it."""
+        low, high = self.query.box.outer.T
+        reach = np.append(0, np.geomspace(1e-10, 0.1, 511))[:, None]
+        return np.clip(point + reach * (high - low) * self._rng.standard_normal((512, len(low))), low, high)
+
     def lowest_violation(self, points: Array) -> Witness | None:
         return self.confirm(self._descend(points, 1.0))
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from certkit.claim import Claim, LocalArgument
 from certkit.proof import conditions, ellipsoid
-from certkit.proof.attempt import Attempt, describe, describe_limit, name_point
+from certkit.proof.attempt import Attempt, describe, name_point
 from certkit.proof.equilibrium import Equilibrium, find_equilibria
-from certkit.proof.falsifier import Falsifier, Witness
+from certkit.proof.falsifier import Falsifier
 from certkit.proof.gaps import Gap, find_gaps
+from certkit.proof.level import widen
 from certkit.proof.local import LocalSearch
 from certkit.proof.loop import Loop
 from certkit.proof.prover import Obstacle, Prover
@@ -22,7 +24,7 @@ from certkit.proof.target import point_target
 # The inner level's height over the highest inner violation's. A final set should be tight.
 _MARGIN, _FINAL_SET_MARGIN = 1.2, 1.04
 # The least height of the inner level as a share of the gap's top: the second is tried if the first fails.
-_LEAST_SHARES = (1e-3, 1e-6)
+_LEAST_SHARES, _FINAL_SET_SHARES = (1e-3, 1e-6), (1e-12, 1e-3)
 _RAISES = 8
 
 
@@ -84,18 +86,19 @@ class _Search:
         # V does not decrease at an equilibrium either, and the survey's first point is the centre.
         heights = loop.scale.value(np.append(band[change >= 0], survey.values[0])) - self._least
         gaps = find_gaps(np.maximum(heights, heights[-1]), self._height(ceiling))
-        if self._level is not None:
-            gaps = [gap for gap in gaps if gap.below < self._level - self._least <= gap.above]
+        height = math.inf if self._level is None else self._level - self._least
+        # With a level given, the violations that end a lower gap refute it, unless an inner set holds them.
+        violated = self._level is not None and any(gap.above < height for gap in gaps)
         failure = None
-        for gap in gaps:
-            for share in _LEAST_SHARES:
+        for gap in (gap for gap in gaps if self._level is None or gap.below < height <= gap.above):
+            for share in _LEAST_SHARES if self._local else _FINAL_SET_SHARES:
                 attempt = self._try_gap(gap, share)
                 if attempt.claim or attempt.refuted or self._prover.timed_out:
                     return attempt
                 failure = failure or attempt
-                if gap.below > share * gap.above:
+                if self._local and gap.below > share * gap.above:
                     break
-        return failure or self._no_gap()
+        return failure if failure and not violated else self._no_gap()
 
     def _try_gap(self, gap: Gap, share: float) -> Attempt:
         """Raises the inner level over any violation that turns up just above it."""
@@ -120,7 +123,7 @@ class _Search:
                 break
             margin = 1 + 1.5 * (margin - 1)
         assert best is not None
-        return best
+        return replace(best, least_trap=highest.least) if highest else best
 
     def _try_inner_level(self, trapping_level: float) -> Attempt:
         loop, prover, level, scale = self._loop, self._prover, self._level, self._loop.scale
@@ -141,32 +144,17 @@ class _Search:
         decrease = conditions.decrease_between(loop, trap, top)
         falsifier = Falsifier(replace(decrease, upper=edge.least) if edge else decrease)
         cap = falsifier.lowest_violation(self._violations) or edge
-        queries = [conditions.defined(loop, top), *conditions.boundary(loop, top), decrease]
-        proved, limit = prover.largest_level(
-            queries, cap, trap if level is None else top, self._survey.bottom
-        )
-        best = level if level is not None and proved >= top else scale.level_below(proved)
-        if best > trapping_level and (level in (None, best) or prover.timed_out):
-            return Attempt(
-                describe_limit(loop, limit, level), self._claim(best, trapping_level, local), local, limit
-            )
-        if limit is None:
-            return Attempt("V is too flat for any level to lie above the inner set")
-        return Attempt(describe(loop, limit), obstacle=limit, refuted=self._refutes(limit.witness))
+        claim_at = partial(self._claim, trapping_level, local)
+        attempt = widen(loop, prover, decrease, cap, self._survey.bottom, trapping_level, level, claim_at)
+        return replace(attempt, local=local)
 
-    def _claim(self, level: float, trapping_level: float, local: LocalArgument | None) -> Claim:
+    def _claim(self, trapping_level: float, local: LocalArgument | None, level: float) -> Claim:
         centre = tuple(self._centre.tolist())
         if local is None:
             return Claim("reaches-set", level, trapping_level, centre)
         distance = min(ellipsoid.distance_to_equilibrium(self._loop, centre, local), local.radius)
         enclosure = ellipsoid.enclosure(centre, local.metric, distance)
         return Claim("asymptotic", level, trapping_level, centre, enclosure=enclosure)
-
-    def _refutes(self, witness: Witness | None) -> bool:
-        level = self._level
-        return (
-            witness is not None and level is not None and witness.most <= self._loop.scale.core_below(level)
-        )
 
     def _no_gap(self) -> Attempt:
         loop, level, scale = self._loop, self._level, self._loop.scale
@@ -175,7 +163,7 @@ class _Search:
                 "V fails to decrease at every level above the equilibrium's, so it has no inner set"
             )
         upper = scale.core_below(level)
-        witness = self._edge if self._refutes(self._edge) else None
+        witness = self._edge if self._edge and self._edge.most <= upper else None
         witness = witness or Falsifier(replace(self._anywhere.query, upper=upper)).highest_violation(
             self._violations
         )

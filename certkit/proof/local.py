@@ -20,7 +20,7 @@ from certkit.proof.prover import Prover
 from certkit.proof.survey import Survey
 from certkit.proof.target import Target, ellipsoid_target
 
-_SHRINKAGES = 0.5 ** np.arange(30)
+_SHRINKAGES = np.geomspace(1.0, 2.0**-29, 30)
 _RADIUS_TRIES, _FIT_TRIES, _MOST_MONOMIALS = 4, 8, 250
 
 
@@ -41,7 +41,8 @@ class LocalSearch:
                 return self._with_barrier(local, self._loop.scale.core_above(trapping_level))
         if self._prover.timed_out:
             return "time ran out near the equilibrium; a longer --timeout may succeed"
-        return f"the loop could not be shown to contract around the equilibrium {name_point(self._loop, self._centre)}"
+        place = name_point(self._loop, self._centre)
+        return f"the loop could not be shown to contract around the equilibrium {place}"
 
     def _metrics(self) -> Iterator[Array]:
         """First from the linearisation; then fitted to nearby motions, for kinks and uncertain values."""
@@ -83,16 +84,21 @@ class LocalSearch:
     def _target(self, local: LocalArgument) -> Target:
         return ellipsoid_target(self._loop, self._centre, local.metric, local.radius)
 
+    def _on_shells(self, local: LocalArgument, factors: Array) -> Array:
+        """As many points on each of the ellipsoids that are these factors larger."""
+        n = self._loop.n
+        directions = self._rng.standard_normal((24 * n, n)) @ np.transpose(local.basis)
+        directions *= local.radius / np.sqrt(np.sum(directions @ local.metric * directions, axis=1))[:, None]
+        states = (self._centre + factors[:, None, None] * directions).reshape(-1, n)
+        return sampling.with_uncertainty(
+            np.clip(states, *self._loop.box.inner[:n].T), self._loop.box, self._rng
+        )
+
     def _contracting(self, local: LocalArgument, trapping_level: float) -> LocalArgument | None:
         """`local` with a radius at which the ellipsoid contracts and lies in the inner set."""
         loop, trap = self._loop, self._loop.scale.core_below(trapping_level)
-        directions = self._rng.standard_normal((24 * loop.n, loop.n)) @ np.transpose(local.basis)
-        directions *= local.radius / np.sqrt(np.sum(directions @ local.metric * directions, axis=1))[:, None]
-        states = (self._centre + _SHRINKAGES[:, None, None] * directions).reshape(-1, loop.n)
         goal = conditions.contraction(loop, self._target(local), local).goal
-        values = Function(loop.variables, [goal, loop.v])(
-            sampling.with_uncertainty(states, loop.box, self._rng)
-        )
+        values = Function(loop.variables, [goal, loop.v])(self._on_shells(local, _SHRINKAGES))
         excess, v = values.reshape(len(_SHRINKAGES), -1, 2).max(axis=1).T
         # Half of the margin at the centre is left to the proof.
         roomy = (excess < min(0.5 * excess[-1], 0)) & (v < 0.5 * (trap + v[-1]))
@@ -110,7 +116,7 @@ class LocalSearch:
 
     def _with_barrier(self, local: LocalArgument, trap: float) -> LocalArgument | str:
         loop, target, centre = self._loop, self._target(local), self._centre
-        points = self._survey.below(trap)
+        points = self._survey.below(trap, self._on_shells(local, np.geomspace(1.0, 32.0, 6)))
         scale = 1 / np.maximum(np.abs(points[:, : loop.n] - centre).max(axis=0, initial=0), 1e-9 * self._room)
         reason = "no polynomial of degree 2, 4 or 6 decreases on the inner set"
         for degree in (2, 4, 6):

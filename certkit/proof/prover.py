@@ -77,7 +77,10 @@ class Prover:
             capped = replace(query, upper=level)
             outcome = self._search(capped, floor, gap)
             if outcome.level < level:
-                level, limit = outcome.level, self._explain(capped, outcome)
+                level, found = outcome.level, self._explain(capped, outcome)
+                # A violation just above says more than a doubt does.
+                nearby = limit and limit.witness and limit.witness.least < level + 50 * gap
+                limit = limit if nearby and not (found.witness or found.timed_out) else found
         finer = (
             limit and limit.witness and not self.timed_out and floor < min(query.upper for query in queries)
         )
@@ -133,5 +136,5 @@ class Prover:
         witness = None
         if outcome.suspect is not None:
             falsifier, suspect = Falsifier(query), outcome.suspect[None]
-            witness = falsifier.lowest_violation(suspect) or falsifier.confirm(suspect)
+            witness = falsifier.lowest_violation(falsifier.around(suspect)) or falsifier.confirm(suspect)
         return Obstacle(query, witness, outcome.suspect, outcome.timed_out)

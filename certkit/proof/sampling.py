@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certkit.graph import Array
 from certkit.query import Box
@@ -35,7 +36,12 @@ def at_all_scales(centre: Array, box: Box, count: int, rng: np.random.Generator)
 
 
 def spread_over(
-    contains: Callable[[Array], Array], points: Array, n: int, box: Box, count: int, rng: np.random.Generator
+    contains: Callable[[Array], NDArray[np.bool_]],
+    points: Array,
+    n: int,
+    box: Box,
+    count: int,
+    rng: np.random.Generator,
 ) -> Array:
     """Points that fill a set, however thin, grown from those of `points` in it. States are the first n."""
     found = points[contains(points)]

@@ -27,6 +27,10 @@ class Scale:
             return z
         return np.tanh(z) if self._layer == "tanh" else np.exp(-np.logaddexp(0, -z))
 
+    def saturates(self, core: float) -> bool:
+        """Whether V is then too close to its supremum, 1, for levels to be told apart."""
+        return self._layer is not None and bool(self.value(core) > 1 - 1e-12)
+
     def core_above(self, level: float) -> float:
         """V <= level implies core <= this, wherever the core is within the range of doubles."""
         return self._inverse(level, np.inf)

@@ -34,9 +34,8 @@ class Survey:
     def v(self, points: Array) -> Array:
         return self._v(points)[:, 0]
 
-    def below(self, level: float) -> Array:
+    def below(self, level: float, seeds: Array | None = None) -> Array:
         """Points spread over the set where `loop.v` is at most `level`."""
         loop, count = self._loop, sampling.sample_count(self._loop.box) // 2
-        return sampling.spread_over(
-            lambda p: self.v(p) <= level, self.points, loop.n, loop.box, count, self.rng
-        )
+        points = self.points if seeds is None else np.vstack([seeds, self.points])
+        return sampling.spread_over(lambda p: self.v(p) <= level, points, loop.n, loop.box, count, self.rng)

@@ -6,7 +6,9 @@ import importlib
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +16,10 @@ from numpy.typing import ArrayLike
 from certkit.claim import Claim, Proof, Vector
 from certkit.errors import InputError
 from certkit.model import Model
-from certkit.native.compiler import on_compilation
+from certkit.native.backend import NativeBackend
+from certkit.native.checkpoint import Checkpoints
+from certkit.native.threads import run_each
+from certkit.native.warm_up import warm_up
 from certkit.proof import ball, conditions, inner_set, sampling
 from certkit.proof.attempt import Attempt, describe
 from certkit.proof.loop import Loop
@@ -23,12 +28,12 @@ from certkit.proof.prover import Obstacle, Prover
 from certkit.proof.requirements import unmet_requirement
 from certkit.query import Backend, Clock, Progress
 from certkit.result import Counterexample, Result, Status
+from certkit.runner import cluster
 from certkit.system.system import System
 
 DEFAULT_TIMEOUT = 600.0
 
 _BACKENDS = {
-    "native": ("certkit.native.backend", "NativeBackend"),
     "dreal": ("certkit.smt.dreal_backend", "DrealBackend"),
     "z3": ("certkit.smt.z3_backend", "Z3Backend"),
 }
@@ -43,42 +48,38 @@ def verify(
     timeout: float = DEFAULT_TIMEOUT,
     counterexamples: ArrayLike | None = None,
     progress: Callable[[Progress], None] | None = None,
+    checkpoints: str | Path | None = None,
+    resume: bool = False,
+    scheduler: str | None = None,
 ) -> Result:
     """Proves the largest region of attraction that the model's certificate gives, or the one at `level`.
 
     With `eps`, a radius or semi-axes by state name, the claim is that trajectories reach that ball. Without,
     it is that they converge. Running out of `timeout`, in seconds, keeps the best level proved so far.
-    `counterexamples` are rows of states that are tried first.
+    `counterexamples` are rows of states that are tried first. Long native searches are saved in the folder
+    `checkpoints` until they end, and `resume` goes on from there. `scheduler` is a Dask cluster's address.
     """
     semi_axes = None if eps is None else _semi_axes(model.system, eps)
     if level is not None and not math.isfinite(level):
         raise InputError(f"the level is {level}; give a finite number, or none to find the largest")
     if not timeout > 0:
         raise InputError(f"the timeout is {timeout}; give a positive number of seconds")
-    level, report, start = (
-        level if level is None else float(level),
-        progress or (lambda _: None),
-        time.monotonic(),
-    )
-    with (
-        on_compilation(lambda: report(Progress("compiling the verifier (first run only)"))),
-        np.errstate(all="ignore"),
-    ):
-        loop = Loop(model)
-        prover = Prover(_backend(backend), Clock(start + timeout, report), _hints(loop, counterexamples))
-        attempt = (
-            ball.search(loop, prover, semi_axes, level)
-            if semi_axes
-            else inner_set.search(loop, prover, level)
-        )
+    level, report = level if level is None else float(level), progress or (lambda _: None)
+    files = None if checkpoints is None else Checkpoints(checkpoints, resume=resume)
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        chosen = _backend(backend, stack, scheduler, files)
+        warm_up(report)
+        start, loop = time.monotonic(), Loop(model)
+        prover = Prover(chosen, Clock(start + timeout, report), _hints(loop, counterexamples))
+        if semi_axes:
+            attempt = ball.search(loop, prover, semi_axes, level)
+        else:
+            attempt = inner_set.search(loop, prover, level)
         result = _conclude(model, loop, prover, attempt, level)
-    return replace(
-        result,
-        eps=semi_axes,
-        timed_out=prover.timed_out,
-        boxes=prover.boxes,
-        seconds=time.monotonic() - start,
-    )
+    if files and not prover.timed_out:
+        files.discard()
+    seconds = time.monotonic() - start
+    return replace(result, eps=semi_axes, timed_out=prover.timed_out, boxes=prover.boxes, seconds=seconds)
 
 
 def _conclude(model: Model, loop: Loop, prover: Prover, attempt: Attempt, level: float | None) -> Result:
@@ -100,7 +101,7 @@ def _conclude(model: Model, loop: Loop, prover: Prover, attempt: Attempt, level:
     result = _with_obstacle(result, loop, attempt.obstacle)
     if level not in (None, claim.level):
         return result
-    if unmet := unmet_requirement(loop, prover, claim):
+    if unmet := unmet_requirement(loop, prover, attempt, level):
         status = Status.REFUTED if unmet.witness else Status.UNKNOWN
         reason = f"[require] is not met: {describe(loop, unmet)}"
         return _with_obstacle(replace(result, status=status, reason=reason), loop, unmet)
@@ -110,8 +111,10 @@ def _conclude(model: Model, loop: Loop, prover: Prover, attempt: Attempt, level:
 def _with_measures(result: Result, loop: Loop, prover: Prover, claim: Claim) -> Result:
     prover.clock.report(Progress("volume"))
     budget = max(600 * 3 ** min(loop.n - 1, 3), prover.boxes // 10)
-    volume, extent = measure(loop, claim.level, budget)
-    final_extent = claim.enclosure or measure(loop, claim.trapping_level, min(budget, 50_000) // 4)[1]
+    volume, extent = measure(loop, claim.level, budget, claim.centre)
+    final_extent = (
+        claim.enclosure or measure(loop, claim.trapping_level, min(budget, 50_000) // 4, claim.centre)[1]
+    )
     return replace(result, volume=volume, extent=extent, final_extent=final_extent)
 
 
@@ -137,11 +140,17 @@ def _semi_axes(system: System, eps: float | Mapping[str, float]) -> Vector:
     return values
 
 
-def _backend(backend: str | Backend) -> Backend:
+def _backend(
+    backend: str | Backend, stack: ExitStack, scheduler: str | None, files: Checkpoints | None
+) -> Backend:
+    if backend == "native":
+        return NativeBackend(stack.enter_context(cluster(scheduler)) if scheduler else run_each, files)
+    if scheduler:
+        raise InputError("only the native backend runs on a cluster; leave out the scheduler or the backend")
     if not isinstance(backend, str):
         return backend
     if backend not in _BACKENDS:
-        raise InputError(f"there is no backend {backend!r}; choose one of {', '.join(_BACKENDS)}")
+        raise InputError(f"there is no backend {backend!r}; choose native, {' or '.join(_BACKENDS)}")
     module, name = _BACKENDS[backend]
     return getattr(importlib.import_module(module), name)()
 

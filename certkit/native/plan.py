@@ -1,0 +1,67 @@
+"""Once a search has proved long, decides whether to start it again in a better frame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from certkit.graph import Array
+from certkit.native.forecast import Forecast, forecast
+from certkit.native.frame import free_states, from_frame, in_frame, propose
+from certkit.native.job import Job
+from certkit.native.rounds import State
+from certkit.query import Clock, Query
+
+BOXES_BEFORE_PLANNING = 60_000
+_POPULATION, _REFINEMENTS = 1024, 2
+# A new frame loses the work so far and the subdivision, and forecasts are rough.
+_WORTHWHILE_GAIN, _WORTHWHILE_BOXES = 2.0, 300_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A search's state, in the coordinates of `frame`. Its suspect is always in the query's own."""
+
+    state: State
+    frame: Array | None = None
+    is_final: bool = False
+
+
+def job_for(query: Query, frame: Array | None, floor: float, gap: float) -> Job:
+    return Job.of(query if frame is None else in_frame(query, frame), floor, gap)
+
+
+def make_plan(query: Query, job: Job, state: State, clock: Clock) -> Plan | None:
+    """None if time runs out."""
+    if free_states(query).sum() < 3:
+        return Plan(state, None, True)
+    level, suspect, spent = state.level, state.suspect, state.boxes
+
+    def sample(sampled: Job, pool: Array, frame: Array | None) -> Forecast:
+        nonlocal level, suspect, spent
+        found = forecast(sampled, pool, level, _POPULATION)
+        spent += found.spent
+        if found.suspect is not None:
+            level, suspect = found.level, from_frame(query, frame, found.suspect)
+        return found
+
+    best, best_frame, best_job = sample(job, state.pool, None), None, job
+    for _ in range(_REFINEMENTS):
+        earlier, to_beat = best, best.boxes / _WORTHWHILE_GAIN
+        for frame in propose(query, best_frame, best.typical) if best.boxes > _WORTHWHILE_BOXES else ():
+            if clock.remaining <= 0:
+                return None
+            try:
+                framed = job_for(query, frame, job.floor, job.gap)
+            except np.linalg.LinAlgError:
+                continue
+            if level >= job.floor and (found := sample(framed, framed.root, frame)).boxes < to_beat:
+                best, best_frame, best_job, to_beat = found, frame, framed, found.boxes
+        if best is earlier or level < job.floor:
+            break
+    if best_frame is None:
+        return Plan(
+            State(state.pool, level, suspect, spent, state.next_number, state.depth_first), None, True
+        )
+    return Plan(State(best_job.root, level, suspect, spent), best_frame, True)

@@ -1,0 +1,28 @@
+"""Loads the kernels from the cache, or compiles them, so that no timeout or timing has to pay for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from certkit import graph
+from certkit.native.backend import NativeBackend
+from certkit.native.bounds import Bounds
+from certkit.native.compiler import on_compilation
+from certkit.native.function import Function
+from certkit.query import Box, Clock, Progress, Query
+
+
+def warm_up(report: Callable[[Progress], None]) -> None:
+    with on_compilation(lambda: report(Progress("compiling the verifier (first run only)"))):
+        _run_each_kernel()
+
+
+@cache
+def _run_each_kernel() -> None:
+    x, origin = graph.variable("x", 1), np.zeros((1, 1))
+    Function([x], [x])(origin)
+    Bounds([x], [x])(origin, origin)
+    NativeBackend().search(Query("", (x,), Box(np.zeros((1, 2)), np.zeros((1, 2))), x - 1), 1.0, 0.0, Clock())
