@@ -22,7 +22,7 @@ _MOST_BOXES = 400_000
 # No cell is split below this share of its distance from zero, so this slack covers all rounding of shares.
 _THINNEST, _SLACK = 1e-8, 1e-5
 # A set is paved along its own axes when it fills less than about this share of its bounding box.
-_OBLIQUE = 0.3
+_OBLIQUE = 0.6
 
 
 class _Cells(NamedTuple):

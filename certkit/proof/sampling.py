@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from certkit.graph import Array
 from certkit.query import Box
 
+_MOST_SPREADS = 20
+
 
 def sample_count(box: Box) -> int:
     """Enough to find most violations, and little beside the cost of a proof in as many variables."""
@@ -43,13 +45,20 @@ def spread_over(
     count: int,
     rng: np.random.Generator,
 ) -> Array:
-    """Points that fill a set, however thin, grown from those of `points` in it. States are the first n."""
-    found = points[contains(points)]
-    for _ in range(3 if len(found) > n else 0):
-        states = found[-count:, :n]
+    """Points that fill a set, however thin, grown from those of `points` in it. The last spread widest."""
+    found, size = [points[contains(points)]], -np.inf
+    for _ in range(_MOST_SPREADS):
+        states = found[-1][:, :n]
+        if len(states) <= 2 * n:
+            break
         centre = states.mean(axis=0)
-        _, sizes, axes = np.linalg.svd(states - centre, full_matrices=False)
-        steps = rng.standard_normal((count, n)) * (1.3 * sizes / np.sqrt(len(states))) @ axes
+        _, lengths, axes = np.linalg.svd((states - centre) / np.sqrt(len(states)), full_matrices=False)
+        size, earlier = np.log(np.maximum(lengths, 1e-300)).sum(), size
+        if size < earlier + 0.1:
+            break
+        # Each trial strides out along one axis, since a long and thin set has room along few of them.
+        strides = np.where(np.arange(count)[:, None] % n == np.arange(n), 3.0, 1.0)
+        steps = (rng.standard_normal((count, n)) * strides * lengths) @ axes
         fresh = with_uncertainty(np.clip(centre + steps, *box.inner[:n].T), box, rng)
-        found = np.vstack([found, fresh[contains(fresh)]])
-    return found
+        found.append(fresh[contains(fresh)])
+    return np.vstack(found)
