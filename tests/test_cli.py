@@ -47,6 +47,7 @@ def cubic(text=PLANT):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache" / name)
     save_model(cubic(), None, "model.onnx")
 
 
@@ -115,6 +116,35 @@ def test_a_crash_or_ctrl_c_is_not_a_refutation(run, monkeypatch, error, expected
     assert (status, strict_json(out)["error"], err.count("\n")) == (expected, kind, 1)
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_resume_is_offered_only_where_a_search_was_saved(run, monkeypatch, saved):
+    def interrupted(model, *, checkpoints, resume, **_):
+        assert (checkpoints, resume) == (Path("cache/certkit/checkpoints").resolve(), True)
+        if saved:
+            checkpoints.mkdir(parents=True)
+            (checkpoints / "search.npz").touch()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(importlib.import_module("certkit.proof.verify"), "verify", interrupted)
+    status, _, err = run("verify model.onnx --resume")
+    assert (status, "--resume" in err) == (130, saved)
+
+
+def test_a_proof_needs_no_cache_folder(run):
+    Path("cache").write_text("not a folder")
+    assert run("verify model.onnx --eps 0.1")[0] == 0
+
+
+def test_sigterm_is_an_interrupt():
+    code = (
+        "import signal, sys, certkit.load; from certkit_cli.main import main; "
+        "certkit.load.load_model = lambda *_: signal.raise_signal(signal.SIGTERM); sys.exit(main())"
+    )
+    command = [sys.executable, "-c", code, "verify", "model.onnx", "--json"]
+    process = subprocess.run(command, capture_output=True)
+    assert (process.returncode, strict_json(process.stdout)["error"]) == (130, "interrupted")
+
+
 def write_bad_files():
     Path("corrupt.onnx").write_bytes(Path("model.onnx").read_bytes()[:100])
     Path("corrupt.json").write_text('{"format": 1, ')
@@ -154,6 +184,7 @@ def write_bad_files():
         ("verify model.onnx --out model.onnx/c.json", "not a folder"),
         ("verify model.onnx --out a.json --counterexamples a.json", "of their own"),
         ("verify model.onnx --esp 1", "--eps"),
+        ("verify model.onnx --checkpoints model.onnx", "not a folder"),
         ("verify", "MODEL"),
         ("verfy", "'verify'"),
         ("export model.onnx --out a.txt", "--to"),
@@ -235,9 +266,9 @@ def test_compilation_is_announced_once_and_progress_only_on_a_terminal(monkeypat
     monkeypatch.setenv("TERM", "xterm")
     with ProgressDisplay() as progress:
         for stage in ("compiling it", "compiling it", "decrease [/x]"):
-            progress(Progress(stage, 1234, 0.5))
+            progress(Progress(stage, 1234, 0.5, 600))
     assert stream.getvalue().count("certkit: compiling") == 1
-    assert ("1,234 boxes" in stream.getvalue()) == terminal
+    assert ("1,234 boxes  about 10 min left" in stream.getvalue()) == terminal
 
 
 def modules_after(*lines):

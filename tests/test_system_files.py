@@ -28,7 +28,7 @@ l = 0.1
 y = ["-m", "m"]
 v = { range = [-8, 8], unit = "m/s" }
 [inputs]
-u = [-1, "10*m"]
+u = [-1, "200*l"]
 [disturbances]
 d = [-0.5, 0.5]
 [definitions]
@@ -198,7 +198,7 @@ MISTAKES = [
     (SMALL + '[policy]\naction = ["y[0]", "y[1]"]', "2 expression"),
     (SMALL + '[policy]\naction = ["y[99999999999]"]', "an index"),
     (SMALL + '[policy]\nobservation = ["u"]', "depends on an input"),
-    (SMALL.replace("[-2, 2]", '[-2, "top"]') + UNCERTAIN, "range of 'k' would have no effect"),
+    (SMALL.replace("[-2, 2]", '[-2, "top"]').replace("- x", "- k*x") + UNCERTAIN, "a limit cannot depend"),
     (SMALL + UNCERTAIN + '[time]\nmodel = "euler"\nsample_time = "top"', "the uncertain 'k'"),
     (SMALL + "[time]\nsample_time = 0.1", "needs a discrete model"),
     (SMALL + '[time]\nmodel = "rk4"', "add sample_time"),

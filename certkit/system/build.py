@@ -59,18 +59,16 @@ def _dynamics(file: tables.SystemFile, scope: Scope) -> list[Node]:
 
 
 def _refuse_lost_uncertainty(file: tables.SystemFile, terms: Terms) -> None:
-    """The sample time and the input limits are nominal, so a proof would not cover what these files mean."""
+    """The sample time and the input limits belong to the plant, but a proof takes them as fixed."""
     if names := terms.uncertain_in(filter(None, [file.time.sample_time])):
         raise InputError(
             f"[time] sample_time: it cannot depend on the uncertain {names[0]!r}; "
             'write the step in [dynamics], with model = "map"'
         )
-    covered = terms.uncertain_in(file.dynamics.values())
-    limits = (end for entry in file.inputs.values() for end in entry.range)
-    if names := [name for name in terms.uncertain_in(limits) if name not in covered]:
+    if names := terms.uncertain_in(end for entry in file.inputs.values() for end in entry.range):
         raise InputError(
-            f"[inputs]: limits are nominal, so the range of {names[0]!r} would have no effect; "
-            "write an uncertain limit in [dynamics], with clip(u, low, high)"
+            f"[inputs]: a limit cannot depend on the uncertain {names[0]!r}; give a fixed one, "
+            "and write any uncertain limit in [dynamics], with clip(u, low, high)"
         )
 
 

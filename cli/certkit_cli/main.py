@@ -7,6 +7,7 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -73,6 +74,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _prepare_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show a Greek name.
+    # A batch system stops a job with SIGTERM, which should save as much as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     # A quarter of a short run otherwise goes on idle BLAS threads that spin, and on searching the
     # libraries' objects for garbage while they load and again at exit.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")

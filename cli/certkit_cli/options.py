@@ -78,6 +78,7 @@ timeout = click.option(
     metavar="SECONDS",
     help="Stop then, and keep the best level proved so far.",
 )
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Share the work out on this Dask cluster.")
 plot = click.option("--plot", type=FILE, metavar="FILE", help="Draw the region, as .png, .svg or .pdf.")
 force = click.option("--force", is_flag=True, help="Replace output files that already exist.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import TYPE_CHECKING, Self
 
@@ -40,7 +41,7 @@ class ProgressDisplay:
         if self._live:
             share = "" if progress.done is None else f"{progress.done:.1%}"
             boxes = f"{progress.boxes:,} boxes" if progress.boxes else ""
-            detail = "  ".join(filter(None, (share, boxes)))
+            detail = "  ".join(filter(None, (share, boxes, _time_left(progress.seconds_left))))
             self._live.update(self._live.task_ids[0], description=one_line(progress.stage), detail=detail)
 
     def note(self, line: str) -> None:
@@ -49,6 +50,14 @@ class ProgressDisplay:
             self._live.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             click.echo(line, err=True)
+
+
+def _time_left(seconds: float | None) -> str:
+    if seconds is None or not math.isfinite(seconds):
+        return ""
+    units = ((86_400, "days"), (3_600, "h"), (60, "min"))
+    length, unit = next((each for each in units if seconds >= 2 * each[0]), (1, "s"))
+    return f"about {seconds / length:,.0f} {unit} left"
 
 
 def _live_line() -> rich.progress.Progress:

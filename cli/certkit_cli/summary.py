@@ -93,10 +93,6 @@ def system_rows(system: System) -> list[tuple[str, str]]:
     for axis, (low, high) in zip(system.uncertain, rounded_ranges(system.uncertain), strict=True):
         how = "varying arbitrarily in time" if axis.varies else "constant"
         rows.append(("for every", f"{axis.name} in [{low:g}, {high:g}], {how}"))
-    if system.uncertain and system.inputs:
-        ranges = zip(system.input_names, system.input_box, strict=True)
-        limits = ", ".join(f"{name} in [{low:g}, {high:g}]" for name, (low, high) in ranges)
-        rows.append(("input limits", f"{limits}, whatever the uncertain values"))
     return rows
 
 

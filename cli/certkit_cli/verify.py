@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,14 @@ from certkit_cli.summary import report
 @options.backend
 @options.counterexamples
 @options.timeout
+@click.option("--resume", is_flag=True, help="Go on with a search that was interrupted or ran out of time.")
+@click.option(
+    "--checkpoints",
+    type=options.FILE,
+    metavar="DIR",
+    help="Save long searches here, not in your cache folder.",
+)
+@options.scheduler
 @click.option("--out", type=options.FILE, metavar="CERT.json", help="Store the claim and its proof.")
 @options.plot
 @options.force
@@ -38,6 +47,9 @@ def command(
     backend: str,
     counterexamples: Path | None,
     timeout: float,
+    resume: bool,
+    checkpoints: Path | None,
+    scheduler: str | None,
     out: Path | None,
     plot: Path | None,
     force: bool,
@@ -51,6 +63,7 @@ def command(
     from certkit.load import load_model, save_model
 
     _check_outputs(out, plot, counterexamples, force)
+    folder = _checkpoint_folder(checkpoints, resume)
     model = load_model(path, system, lyapunov)
     store = None
     if counterexamples:
@@ -58,18 +71,28 @@ def command(
 
         store = CounterexampleStore(counterexamples, model.system)
 
+    started, result = time.time() - 2, None  # File systems keep coarse times.
     with ProgressDisplay() as progress:
         from certkit.proof.verify import verify
 
-        result = verify(
-            model,
-            eps=eps,
-            level=level,
-            backend=backend,
-            timeout=timeout,
-            counterexamples=None if store is None else store.states,
-            progress=progress,
-        )
+        try:
+            result = verify(
+                model,
+                eps=eps,
+                level=level,
+                backend=backend,
+                timeout=timeout,
+                counterexamples=None if store is None else store.states,
+                progress=progress,
+                checkpoints=folder,
+                resume=resume,
+                scheduler=scheduler,
+            )
+        finally:
+            if (result is None or result.timed_out) and folder and _saved_since(folder, started):
+                progress.note(
+                    f"certkit: the search is saved in {folder}; the same command with --resume goes on"
+                )
 
     written = []
     if out and result.claim:
@@ -85,6 +108,30 @@ def command(
         write_plot(result, plot, overwrite=force)
         written.append(plot)
     return report(result, as_json=as_json, written=written)
+
+
+def _checkpoint_folder(chosen: Path | None, resume: bool) -> Path | None:
+    """None where the default folder cannot be written to, since a proof does not need one."""
+    from platformdirs import user_cache_path
+
+    from certkit.errors import InputError
+    from certkit.files import require_writable
+
+    folder = chosen or user_cache_path("certkit") / "checkpoints"
+    try:
+        require_writable(folder / "checkpoint", overwrite=True)
+    except InputError:
+        if chosen or resume:
+            raise InputError(
+                f"{folder}: not a folder that you can write to; give another with --checkpoints"
+            ) from None
+        return None
+    return folder
+
+
+def _saved_since(folder: Path, moment: float) -> bool:
+    """Saving a checkpoint renames a file into the folder, which marks the folder as changed."""
+    return folder.is_dir() and folder.stat().st_mtime >= moment and any(folder.iterdir())
 
 
 def _check_outputs(out: Path | None, plot: Path | None, counterexamples: Path | None, force: bool) -> None:
