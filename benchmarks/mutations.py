@@ -1,0 +1,131 @@
+"""Shows that the soundness tests can fail: breaks a copy of the verifier in one way after another.
+
+    python benchmarks/mutations.py [WORD ...]
+
+Words choose the mutants whose names contain them. The exit status is 1 if a mutant survives, if one no longer
+matches the source, or if the tests fail on the unbroken copy. Only a failed assertion counts as a catch.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+ARB, CAMPAIGN = "test_enclosures.py", "test_campaign.py"
+TRAPS, DISCRETE, FIGURES = "test_traps.py", "test_traps_discrete.py", "test_proved_figures.py"
+
+
+class Mutant(NamedTuple):
+    """`old` must occur exactly once in `path`. `tests` is the file that has to notice."""
+
+    name: str
+    tests: str
+    path: str
+    old: str
+    new: str
+
+
+# fmt: off
+MUTANTS = [
+    Mutant("no truncation in a product", ARB, "native/enclosure.py", "truncation + rounding,", "rounding,"),
+    Mutant("no rounding in a product", ARB, "native/enclosure.py", "truncation + rounding,", "truncation,"),
+    Mutant("no rounding in a sum", ARB, "native/enclosure.py",
+           "2 * UNIT * (magnitude(a) + magnitude(b))", "0.0 * magnitude(a)"),
+    Mutant("no rounding in a dense layer", ARB, "native/enclosure.py", "2 * (columns + 2) * UNIT", "0.0"),
+    Mutant("no rounding in a final bound", ARB, "native/enclosure.py", "4 * (m.terms + 8) * UNIT", "0.0"),
+    Mutant("decimals are doubles", ARB, "native/enclosure.py", "1.0 if row[op.COLUMNS] else 0.0", "0.0"),
+    Mutant("no underflow term", ARB, "native/elementary.py", "TINY = 2.0**-400", "TINY = 0.0"),
+    Mutant("a shorter series for exp", ARB, "native/elementary.py", "range(12, 1, -1)", "range(11, 1, -1)"),
+    Mutant("no fifth derivative in a parabola", ARB, "native/curves.py", "fma(fifth, 1 / 600, ends)", "ends"),
+    Mutant("no corner in a ReLU", ARB, "native/curves.py", "(floor - middle) * per_half,", "splat(1.0),"),
+    Mutant("a wrong sign in the adjoints", ARB, "native/adjoint.py",
+           "1.0 if opcode == op.ADD else -1.0", "1.0"),
+    Mutant("a wrong derivative of atan2", ARB, "graph/operators.py", "-b / (a**2", "b / (a**2"),
+    Mutant("no remainder on the goal", CAMPAIGN, "native/branch.py",
+           "upper_bound(m, goal, one, goal, zero, slack)", "upper_bound(m, goal, one, goal, zero, zero)"),
+    Mutant("no remainder on V", CAMPAIGN, "native/branch.py",
+           "(m, band, -one, band, zero, band_slack)", "(m, band, -one, band, zero, zero)"),
+    Mutant("negative multipliers", CAMPAIGN, "native/branch.py",
+           "max(0.0, -sign * goal[k] / x[k])", "-sign * goal[k] / x[k]"),
+    Mutant("a gap between the halves of a box", CAMPAIGN, "native/branch.py",
+           "(0 if half else n)] = middle", "(0 if half else n)] = middle + half * 1e-3 * widths[side]"),
+    Mutant("open boxes are forgotten", CAMPAIGN, "native/rounds.py",
+           "pool[:, LEAST] > rest.level", "pool[:, DEPTH] > 20"),
+    Mutant("no high faces", CAMPAIGN, "proof/conditions.py", '("low", "high")', '("low",)'),
+    Mutant("nominal values only", CAMPAIGN, "proof/loop.py",
+           "system.closed_loop(model.controller)", "system.nominal(system.closed_loop(model.controller))"),
+    Mutant("no clip on the input", TRAPS, "system/system.py", "self.clip(controller)", "controller"),
+    Mutant("a jump counts as defined", TRAPS, "native/curves.py",
+           "return select(holds_zero, math.nan, least), most", "return least, most"),
+    Mutant("no contraction at the equilibrium", TRAPS, "proof/conditions.py",
+           "reduce(graph.maximum, excess)", "graph.constant(-1.0)"),
+    Mutant("no image of the ball", DISCRETE, "proof/ball.py", "    if loop.discrete:", "    if False:"),
+    Mutant("open boxes count at a timeout", FIGURES, "native/backend.py",
+           "state.proved_level", "state.level"),
+    Mutant("no remainder in the volume", FIGURES, "proof/paving.py",
+           "rest = found.remainder + ", "rest = 0 * "),
+]
+# fmt: on
+
+
+def mutated(copy: Path, mutant: Mutant) -> str:
+    source = (copy / "certkit" / mutant.path).read_text()
+    if (count := source.count(mutant.old)) != 1:
+        sys.exit(f"{mutant.name}: {mutant.old!r} occurs {count} times in {mutant.path}; update the mutant")
+    return source.replace(mutant.old, mutant.new)
+
+
+def first_failure(copy: Path, files: list[str]) -> tuple[str, str] | None:
+    """The first failing test and its message."""
+    report = copy / "report.xml"
+    report.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "pytest", "-x", f"--junitxml={report}", *(f"tests/{f}" for f in files)]
+    environment = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
+    finished = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True, check=False)
+    for case in ElementTree.parse(report).iter("testcase") if finished.returncode == 1 else ():
+        for failure in case.iter("failure"):
+            return case.attrib["name"], failure.attrib["message"].partition("\n")[0]
+    if finished.returncode:
+        sys.exit(f"the tests did not run:\n{finished.stdout}{finished.stderr}")
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("words", nargs="*")
+    words = parser.parse_args().words or [""]
+    mutants = [mutant for mutant in MUTANTS if any(word in mutant.name for word in words)]
+    if not mutants:
+        parser.error("no mutant has such a name")
+    with tempfile.TemporaryDirectory() as folder:
+        copy, caught = Path(folder), 0
+        for part in ("certkit", "tests"):
+            # Compiled kernels come along, but stale bytecode could hide a mutation.
+            shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("*.pyc"))
+        sources = [mutated(copy, mutant) for mutant in mutants]
+        if failure := first_failure(copy, sorted({mutant.tests for mutant in mutants})):
+            sys.exit(f"the unbroken copy fails {failure[0]}: {failure[1]}")
+        for mutant, source in zip(mutants, sources, strict=True):
+            path = copy / "certkit" / mutant.path
+            original = path.rename(path.with_suffix(".original"))
+            path.write_text(source)
+            test, message = first_failure(copy, [mutant.tests]) or ("", "")
+            original.replace(path)
+            asserted = message.startswith(("assert", "AssertionError"))
+            caught += asserted
+            outcome = "caught" if asserted else "CRASHED" if test else "SURVIVED"
+            print(f"{outcome:8}  {mutant.name:34}  {test}: {message[:80]}", flush=True)
+    print(f"{caught} of {len(mutants)} mutants caught")
+    return int(caught < len(mutants))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
