@@ -1,0 +1,15 @@
+import pytest
+
+
+@pytest.fixture
+def scheduler():
+    """A real Dask scheduler with two one-thread worker processes, on the loopback address alone."""
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ) as cluster:
+        yield cluster
