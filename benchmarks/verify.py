@@ -65,7 +65,7 @@ def more_states(case: Path, expected: dict, timeout: float) -> str:
         seconds, megabytes, output = run_process([*arguments_for(case), *options, "--checkpoints", folder])
     result = json.loads(output)
     return (
-        f"{case.name}: {result['status']} ({result['claim']}, level {result['level']}, volume {result['volume']}), "
+        f"{case.name}: {result['status']} ({result['claim']}) at {result['level']}, {result['volume']}; "
         f"{result['boxes']:,} boxes in {seconds:.1f} s, {result['boxes'] / result['seconds']:,.0f} a second, "
         f"{megabytes:.0f} MB"
     )
@@ -81,9 +81,8 @@ def main() -> None:
     }
     small = [case for case, expected in cases.items() if len(expected["witness"]) <= 2]
     with tempfile.TemporaryDirectory() as empty:
-        print(
-            f"first run, with compilation: {run_process(arguments_for(small[0]), NUMBA_CACHE_DIR=empty)[0]:.1f} s"
-        )
+        first = run_process(arguments_for(small[0]), NUMBA_CACHE_DIR=empty)[0]
+    print(f"first run, with compilation: {first:.1f} s")
     print("| case |" + " below the limit | boxes | search (s) | process (s) |" * 2 + " MB |")
     for case in small:
         print(two_states(case, cases[case]), flush=True)

@@ -224,11 +224,12 @@ OPERATORS: dict[str, Operator] = {
         symbolic=lambda s, x: s.Abs(x),
         onnx="Abs",
     ),
+    # A constant stands outside the relu, so that the other operand's error counts once, or not at all.
     "max": Operator(
         2,
         value=lambda m, a, b: m.maximum(a, b),
         partials=lambda y, a, b: (_step(a - b), 1 - _step(a - b)),
-        expansion=lambda y, a, b: b + relu(a - b),
+        expansion=lambda y, a, b: a + relu(b - a) if a.is_constant else b + relu(a - b),
         symbolic=lambda s, a, b: s.Max(a, b),
         onnx="Max",
     ),
@@ -236,7 +237,7 @@ OPERATORS: dict[str, Operator] = {
         2,
         value=lambda m, a, b: m.minimum(a, b),
         partials=lambda y, a, b: (1 - _step(a - b), _step(a - b)),
-        expansion=lambda y, a, b: a - relu(a - b),
+        expansion=lambda y, a, b: b - relu(b - a) if b.is_constant else a - relu(a - b),
         symbolic=lambda s, a, b: s.Min(a, b),
         onnx="Min",
     ),

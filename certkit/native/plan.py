@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def make_plan(query: Query, job: Job, state: State, clock: Clock) -> Plan | None
         if best is earlier or level < job.floor:
             break
     if best_frame is None:
-        return Plan(
-            State(state.pool, level, suspect, spent, state.next_number, state.depth_first), None, True
-        )
-    return Plan(State(best_job.root, level, suspect, spent), best_frame, True)
+        return Plan(replace(state, level=level, suspect=suspect, boxes=spent), None, True)
+    return Plan(
+        State(best_job.root, level, suspect, spent, earlier_level=state.proved_level), best_frame, True
+    )

@@ -34,10 +34,12 @@ class State:
     boxes: int = 0
     next_number: int = 0
     depth_first: bool = False
+    earlier_level: float = -math.inf  # Proved before the search started again in another frame.
 
     @property
     def proved_level(self) -> float:
-        return min(self.level, math.nextafter(self.pool[:, LEAST].min(initial=math.inf), -math.inf))
+        below_pool = math.nextafter(self.pool[:, LEAST].min(initial=math.inf), -math.inf)
+        return min(self.level, max(below_pool, self.earlier_level))
 
     def is_finished(self, job: Job) -> bool:
         return not len(self.pool) or self.level < job.floor

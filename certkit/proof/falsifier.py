@@ -108,5 +108,8 @@ class Falsifier:
             reach = np.maximum(reach * np.where(better, 0.9, 0.45), 1e-7)
             if step % 8 == 7:
                 trail.append(best[np.argsort(least)])
-        # The last points may be too near the violation's edge to confirm, so earlier ones follow them.
-        return np.vstack(trail[::-1])
+        # The best point may be too near an edge to confirm, so points ever further back follow it.
+        leader = trail[-1][:1]
+        behind = points[ranked[:: max(1, len(ranked) // 3)]][:, None]
+        retreats = leader + np.geomspace(1e-9, 1e-3, 3)[:, None] * (behind - leader)
+        return np.vstack([leader, *retreats.swapaxes(0, 1), *trail[::-1], *behind])

@@ -23,8 +23,8 @@ from certkit.proof.target import point_target
 
 # The inner level's height over the highest inner violation's. A final set should be tight.
 _MARGIN, _FINAL_SET_MARGIN = 1.2, 1.04
-# The least height of the inner level as a share of the gap's top: the second is tried if the first fails.
-_LEAST_SHARES, _FINAL_SET_SHARES = (1e-3, 1e-6), (1e-12, 1e-3)
+# The least height of the inner level as a share of the gap's top: each is tried if the last fails.
+_LEAST_SHARES, _FINAL_SET_SHARES = (1e-2, 1e-4, 1e-7), (1e-12, 1e-3, 3e-2)
 _RAISES = 8
 
 
@@ -91,14 +91,27 @@ class _Search:
         violated = self._level is not None and any(gap.above < height for gap in gaps)
         failure = None
         for gap in (gap for gap in gaps if self._level is None or gap.below < height <= gap.above):
-            for share in _LEAST_SHARES if self._local else _FINAL_SET_SHARES:
-                attempt = self._try_gap(gap, share)
-                if attempt.claim or attempt.refuted or self._prover.timed_out:
-                    return attempt
-                failure = failure or attempt
-                if self._local and gap.below > share * gap.above:
-                    break
+            attempt = self._try_shares(gap)
+            if attempt.claim or attempt.refuted or self._prover.timed_out:
+                return attempt
+            failure = failure or attempt
         return failure if failure and not violated else self._no_gap()
+
+    def _try_shares(self, gap: Gap) -> Attempt:
+        attempts = []
+        for share in _LEAST_SHARES if self._local else _FINAL_SET_SHARES:
+            attempts.append(attempt := self._try_gap(gap, share))
+            witness = attempt.obstacle and attempt.obstacle.witness
+            # A final set that is too small leaves violations outside it, which hold the region down.
+            held_down = not self._local and witness and self._height(witness.most) < 0.02 * gap.above
+            if ((attempt.claim or attempt.refuted) and not held_down) or self._prover.timed_out:
+                break
+            if self._local and gap.below > share * gap.above:
+                break
+        return max(
+            attempts,
+            key=lambda attempt: (attempt.claim.level if attempt.claim else -math.inf, attempt.refuted),
+        )
 
     def _try_gap(self, gap: Gap, share: float) -> Attempt:
         """Raises the inner level over any violation that turns up just above it."""
