@@ -1,4 +1,4 @@
-"""Episodes of a closed loop. A step, with its cost and its counters, is one graph that `Function` iterates."""
+"""Episodes of a closed loop. A step, with its cost and counters, is one graph that `Function` iterates."""
 
 from __future__ import annotations
 

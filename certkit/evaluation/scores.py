@@ -92,7 +92,7 @@ class Evaluation:
         """The object that `--json` prints, with null for each number that is not finite."""
         return {
             "format": EVALUATION_FORMAT,
-            "controllers": [self._summary(score) for score in self.scores],
+            "controllers": [summary(score, self.protocol) for score in self.scores],
             "statistics": {metric: asdict(tests) for metric, tests in self.statistics.items()},
             "system": self.protocol.system.name,
             "protocol": self.protocol.to_dict(),
@@ -102,18 +102,19 @@ class Evaluation:
             "seconds": self.seconds,
         }
 
-    def _summary(self, score: Score) -> dict[str, Any]:
-        return {
-            "name": score.name,
-            **{metric: score.mean(metric) for metric in METRICS},
-            **{f"{metric}_sd": score.deviation(metric) for metric in METRICS},
-            "time": score.mean("steps") * self.protocol.step,
-            "divergence_rate": score.divergence_rate,
-            "final_distance": score.final_distance,
-        }
-
     def to_csv(self) -> str:
         return runs_as_csv(self.scores)
+
+
+def summary(score: Score, protocol: Protocol) -> dict[str, Any]:
+    return {
+        "name": score.name,
+        **{metric: score.mean(metric) for metric in METRICS},
+        **{f"{metric}_sd": score.deviation(metric) for metric in METRICS},
+        "time": score.mean("steps") * protocol.step,
+        "divergence_rate": score.divergence_rate,
+        "final_distance": score.final_distance,
+    }
 
 
 def runs_as_csv(scores: Sequence[Score]) -> str:

@@ -22,6 +22,7 @@ COMMANDS = {
     "train": ("certkit_cli.train", "Train a controller and its certificate, and prove its region."),
     "check": ("certkit_cli.check", "Replay a certificate's proof with the independent checker."),
     "evaluate": ("certkit_cli.evaluate", "Compare controllers by simulation: cost, convergence and steps."),
+    "reproduce": ("certkit_cli.reproduce", "Reproduce the thesis's tables and figures in one report."),
     "export": ("certkit_cli.export", "Convert a model to JSON, ONNX or SMT-LIB."),
     "show": ("certkit_cli.show", "Show what a model or a certificate holds."),
     "systems": ("certkit_cli.systems", "List the built-in systems, or print one as a starting file."),

@@ -1,0 +1,1 @@
+"""Reproduces the tables and figures of the thesis "Lyapunov Dual-Policy Control"."""
