@@ -13,7 +13,7 @@ from certkit.checker.conditions import RejectedError
 from certkit.checker.cover import Piece
 from certkit.checker.replay import Replay
 from certkit.checker.statement import describe_claim
-from certkit.checker.workers import SLICE_SECONDS, in_parallel
+from certkit.checker.workers import SLICE_SECONDS, Slice, in_parallel, on_cluster
 from certkit.claim import Proof
 from certkit.errors import InputError
 from certkit.files import PathLike, read_text
@@ -70,6 +70,7 @@ def check(
     *,
     timeout: float = 3600.0,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Verdict:
     """Replays a certificate file, or a model with its claim and a proof, exactly as they would be stored."""
@@ -90,7 +91,7 @@ def check(
             )
         replay = Replay(model, proof)
         remaining = replay.roots()
-        with closing(_slices(replay, text, workers or _cores(), start + timeout)) as slices:
+        with closing(_slices(replay, text, workers or _cores(), scheduler, start + timeout)) as slices:
             for remaining, discharged in slices:
                 boxes += discharged
                 if progress and remaining:
@@ -104,9 +105,12 @@ def check(
 
 
 def _slices(
-    replay: Replay, text: str, workers: int, deadline: float
-) -> Generator[tuple[list[Piece], int], None, None]:
+    replay: Replay, text: str, workers: int, scheduler: str | None, deadline: float
+) -> Generator[Slice, None, None]:
     pieces = replay.roots()
+    if scheduler is not None:
+        yield from on_cluster(text, pieces, scheduler, deadline)
+        return
     alone_until = deadline if workers == 1 else min(deadline, time.monotonic() + SECONDS_ALONE)
     while pieces and (left := alone_until - time.monotonic()) > 0:
         pieces, discharged = replay.advance(pieces, min(left, SLICE_SECONDS))

@@ -1,6 +1,6 @@
 """Establishes a condition piece by piece. A piece is only ever discharged, or replaced by both its halves.
 
-So the pieces cover the box whatever the stored tree says. Floating point only chooses multipliers and cuts.
+So the pieces cover the box whatever the stored tree says.
 """
 
 from __future__ import annotations
@@ -12,15 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from flint import arb
 
+from certkit.checker import guesses
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.conditions import Condition, RejectedError, require
-from certkit.checker.functions import Ball, UndefinedError
+from certkit.checker.functions import UndefinedError
 from certkit.checker.taylor import Enclosure, Program, upper_bound
 from certkit.claim import SPLIT, WITH_EXCLUDED
 from certkit.graph.node import Array, Node
 
 MAX_HALVINGS = 100
-_FAIR_CUT_EVERY = 6
+_RESOLUTION = 2.0**-58
 
 
 class Piece(NamedTuple):
@@ -45,19 +46,25 @@ class Cover:
     def refine(self, piece: Piece) -> tuple[Piece, ...]:
         """What remains to be shown of `piece`: nothing, or its two halves."""
         if piece.place >= 0 and self.tree[piece.place] >= SPLIT:
-            axis = self.tree[piece.place] - SPLIT
-            return self._halves(piece, axis, piece.place + 1, self.upper_halves[piece.place])
+            cut = self.tree[piece.place] - SPLIT
+            require(piece.depth[cut] < MAX_HALVINGS, f"the subdivision for {self.condition.name} is too deep")
+            return self._halves(piece, cut, piece.place + 1, self.upper_halves[piece.place])
         middle, half = self._box(piece)
         blame = np.zeros(len(half))
         with contextlib.suppress(UndefinedError), np.errstate(all="ignore"):
-            if self._discharged(Enclosure(self.program, middle, half), middle, blame):
+            if self._discharged(Enclosure(self.program, middle, half), piece, blame):
                 return ()
-        if not self.wide:
-            raise RejectedError(f"{self.condition.name} cannot be shown at {self._describe(middle)}")
-        fair = sum(piece.depth) % _FAIR_CUT_EVERY == 0 and np.ptp(np.take(piece.depth, self.wide)) > 8
-        if fair or not blame.max() > 0:
-            return self._halves(piece, min(self.wide, key=piece.depth.__getitem__), -1, -1)
-        return self._halves(piece, max(self.wide, key=blame.__getitem__), -1, -1)
+        axis = min(self.wide, key=piece.depth.__getitem__, default=None)
+        if axis is not None and blame.max() > 0 and not self._starving(piece):
+            axis = max(self.wide, key=blame.__getitem__)
+        if axis is None or piece.depth[axis] >= MAX_HALVINGS or half[axis] < _RESOLUTION * abs(middle[axis]):
+            place = self._describe(middle)
+            raise RejectedError(f"{self.condition.name} cannot be shown at {place}, however small the box")
+        return self._halves(piece, axis, -1, -1)
+
+    def _starving(self, piece: Piece) -> bool:
+        """Now and then a variable that lags far behind is cut, whatever the guess."""
+        return sum(piece.depth) % 6 == 0 and np.ptp(np.take(piece.depth, self.wide)) > 8
 
     def _box(self, piece: Piece) -> tuple[Balls, Balls]:
         shares = vector(arb(2.0**-depth) for depth in piece.depth)
@@ -66,17 +73,14 @@ class Cover:
         return self.condition.middle + steps * half, half
 
     def _halves(self, piece: Piece, axis: int, *places: int) -> tuple[Piece, ...]:
-        if piece.depth[axis] >= MAX_HALVINGS:
-            place = self._describe(self._box(piece)[0])
-            raise RejectedError(f"{self.condition.name} cannot be shown at {place}, however small the box")
         halves = tuple(Piece(piece.condition, place, [*piece.index], [*piece.depth]) for place in places)
         for side, half in enumerate(halves):
             half.index[axis] = 2 * piece.index[axis] + side
             half.depth[axis] += 1
         return halves
 
-    def _discharged(self, enclosure: Enclosure, middle: Balls, blame: Array) -> bool:
-        n, limits = len(middle), []
+    def _discharged(self, enclosure: Enclosure, piece: Piece, blame: Array) -> bool:
+        n, limits = self.program.dimension, []
         for node in self.condition.where:
             terms, deviation = enclosure.model(node).terms[:, 0], enclosure.deviation(node)
             if upper_bound(-terms, n) + deviation < 0:
@@ -90,48 +94,29 @@ class Cover:
             # Where limit <= 0, goal <= goal - m limit for any m >= 0.
             best, parts = (terms, deviation), [(goal, 1.0)]
             for node, limit, limit_deviation in limits:
-                m = _multiplier(terms, limit, limit_deviation)
+                m = guesses.multiplier(terms, limit, limit_deviation)
                 combined = (terms - arb(m) * limit, deviation + arb(m) * limit_deviation)
                 if upper_bound(combined[0], n) + combined[1] < upper_bound(best[0], n) + best[1]:
                     best, parts = combined, [(goal, 1.0), (node, m)]
             if not upper_bound(best[0], n) + best[1] < 0:
-                if terms[0] > 0 and not any(limit[0] > 0 for _, limit, _ in limits):
-                    self._reject_if_violated(goal, middle)
-                blame += _blame(enclosure, best[0], parts)
+                self._reject_if_violated(piece, goal, terms, [limit for _, limit, _ in limits])
+                blame += guesses.blame_by_variable(enclosure, best[0], parts)
                 return False
         return True
 
-    def _reject_if_violated(self, goal: Node, point: Balls) -> None:
-        variables = self.condition.variables
+    def _reject_if_violated(self, piece: Piece, goal: Node, terms: Balls, limits: list[Balls]) -> None:
+        ends = [(-2 * k - 1, 2 * (2**d - k) - 1) for k, d in zip(piece.index, piece.depth, strict=True)]
+        t = guesses.likely_violation(self.program, terms, limits, np.array(ends, dtype=float).T)
+        if t is None:
+            return
+        middle, half = self._box(piece)
+        point, variables = middle + half * t.astype(object), self.condition.variables
         values = dict(zip(variables, np.split(point, [variables[0].size]), strict=False))
         if evaluate(goal, values)[0] >= 0 and all(evaluate(n, values)[0] <= 0 for n in self.condition.where):
             raise RejectedError(f"{self.condition.name} is violated at {self._describe(point)}")
 
     def _describe(self, point: Balls) -> str:
         return ", ".join(f"{name} = {float(x):.12g}" for name, x in zip(self.names, point, strict=True))
-
-
-def _multiplier(goal: Balls, limit: Balls, limit_deviation: Ball) -> float:
-    """The m >= 0, among those that cancel a term, that makes the bound on goal - m limit least."""
-    g, s = goal.astype(float), limit.astype(float)
-    ratios = g[1:] / s[1:]
-    m = np.append(ratios[np.isfinite(ratios) & (ratios > 0)], 0.0)
-    bounds = m * (float(limit_deviation) - s[0]) + np.abs(g[1:] - m[:, None] * s[1:]).sum(1)
-    return float(m[np.argmin(bounds)])
-
-
-def _blame(enclosure: Enclosure, terms: Balls, parts: list[tuple[Node, float]]) -> Array:
-    """Roughly how much each variable's width adds to a bound."""
-    program, sizes = enclosure.program, np.abs(terms.astype(float))
-    n = program.dimension
-    blame = sizes[1 : n + 1] + 2 * sizes[n + 1 : 2 * n + 1]
-    for variables in (program.first, program.second):
-        np.add.at(blame, variables - 1, sizes[2 * n + 1 :])
-    for scalar, weight in parts:
-        for node, share in enclosure.shares(scalar):
-            slopes = sum(np.abs(enclosure.known(arg).terms[1 : n + 1].astype(float)) for arg in node.args)
-            blame += 3 * weight * np.nan_to_num(slopes / np.sum(slopes, 0)) @ share.astype(float)
-    return blame
 
 
 def _upper_halves(tree: bytes, dimension: int, name: str) -> array[int]:

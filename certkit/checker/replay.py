@@ -16,7 +16,8 @@ class Replay:
     """The claim holds once no piece remains of `roots()`."""
 
     def __init__(self, model: Model, proof: Proof) -> None:
-        assert model.certificate and model.claim
+        assert model.certificate
+        assert model.claim
         system, trees = model.system, proof.subdivisions
         try:
             with precision(256):

@@ -58,7 +58,7 @@ class Program:
     def order(self, output: Node) -> list[Node]:
         if output not in self._orders:
             order = [node for node in topological([output]) if not node.is_constant]
-            for node in {output, *(arg for node in order for arg in operands(node))}:
+            for node in {output, *(arg for user in order for arg in operands(user))}:
                 if node.is_constant and node not in self.constants:
                     with balls.precision(128):
                         self.constants[node] = self.flat(balls.evaluate(node))

@@ -1,6 +1,6 @@
-"""Spreads the pieces over fresh interpreters, which need no `__main__` guard in the caller's script.
+"""Spreads the pieces over a cluster, or over fresh interpreters, which need no `__main__` guard.
 
-A worker reads the certificate, then answers each line of pieces with a line of those that remain.
+A local worker reads the certificate, then answers each line of pieces with a line of those that remain.
 """
 
 from __future__ import annotations
@@ -13,27 +13,47 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import lru_cache, partial
+from typing import TypeAlias
 
 from certkit.checker.conditions import RejectedError
 from certkit.checker.cover import Piece
 from certkit.checker.replay import Replay
+from certkit.runner import cluster
 from certkit.store.certificate_file import parse_certificate
 
 SLICE_SECONDS = 0.25
 _PIECES_A_SLICE = 4
+_TASKS_A_ROUND = 256
+
+Slice: TypeAlias = tuple[list[Piece], int]
+
+
+@lru_cache(maxsize=1)
+def _replay(text: str) -> Replay:
+    model, proof = parse_certificate(text, "the certificate")
+    assert proof is not None
+    return Replay(model, proof)
+
+
+def work(text: str, pieces: list[Piece]) -> Slice | str:
+    """One slice of work on the certificate `text`, or why it is rejected."""
+    try:
+        return _replay(text).advance([Piece(*piece) for piece in pieces], SLICE_SECONDS)
+    except RejectedError as error:
+        return str(error)
+
+
+def _received(answer: Slice | str) -> Slice:
+    if isinstance(answer, str):
+        raise RejectedError(answer)
+    return [Piece(*piece) for piece in answer[0]], answer[1]
 
 
 def serve() -> None:
-    model, proof = parse_certificate(json.loads(sys.stdin.readline()), "the certificate")
-    assert proof is not None
-    replay = Replay(model, proof)
+    text = json.loads(sys.stdin.readline())
     for line in sys.stdin:
-        answer: object
-        try:
-            answer = replay.advance([Piece(*piece) for piece in json.loads(line)], SLICE_SECONDS)
-        except RejectedError as error:
-            answer = str(error)
-        sys.stdout.write(json.dumps(answer) + "\n")
+        sys.stdout.write(json.dumps(work(text, json.loads(line))) + "\n")
         sys.stdout.flush()
 
 
@@ -49,8 +69,9 @@ class Worker:
             text=True,
         )
 
-    def advance(self, pieces: list[Piece]) -> tuple[list[Piece], int]:
-        assert self.process.stdin and self.process.stdout
+    def advance(self, pieces: list[Piece]) -> Slice:
+        assert self.process.stdin
+        assert self.process.stdout
         request, self._unsent = self._unsent + json.dumps(pieces) + "\n", ""
         try:
             self.process.stdin.write(request)
@@ -58,21 +79,17 @@ class Worker:
             answer = json.loads(self.process.stdout.readline())
         except (OSError, ValueError):
             raise RuntimeError("a worker process of the checker died, so nothing is accepted") from None
-        if isinstance(answer, str):
-            raise RejectedError(answer)
-        return [Piece(*piece) for piece in answer[0]], answer[1]
+        return _received(answer)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self.process.__exit__(None, None, None)
 
 
-def in_parallel(
-    text: str, pieces: list[Piece], count: int, deadline: float
-) -> Iterator[tuple[list[Piece], int]]:
+def in_parallel(text: str, pieces: list[Piece], count: int, deadline: float) -> Iterator[Slice]:
     """After each slice of work: every piece that remains, and how many the slice discharged."""
     waiting = list(pieces)
-    running: dict[Future[tuple[list[Piece], int]], tuple[Worker, list[Piece]]] = {}
+    running: dict[Future[Slice], tuple[Worker, list[Piece]]] = {}
     with contextlib.ExitStack() as cleanup:
         idle = [cleanup.enter_context(contextlib.closing(Worker(text))) for _ in range(count)]
         threads = cleanup.enter_context(ThreadPoolExecutor(count))
@@ -88,3 +105,17 @@ def in_parallel(
                 idle.append(running.pop(future)[0])
                 waiting += left
                 yield waiting + [piece for _, share in running.values() for piece in share], discharged
+
+
+def on_cluster(text: str, pieces: list[Piece], address: str, deadline: float) -> Iterator[Slice]:
+    """As `in_parallel`, in rounds on the Dask scheduler at `address`."""
+    task = partial(work, text)
+    with cluster(address) as runner:
+        while pieces and time.monotonic() < deadline:
+            chosen = pieces[-_TASKS_A_ROUND * _PIECES_A_SLICE :]
+            shares = [chosen[k::_TASKS_A_ROUND] for k in range(min(len(chosen), _TASKS_A_ROUND))]
+            if (answers := runner(task, shares, deadline)) is None:
+                return
+            slices = [_received(answer) for _, answer in zip(shares, answers, strict=True)]
+            pieces = pieces[: -len(chosen)] + [piece for left, _ in slices for piece in left]
+            yield pieces, sum(discharged for _, discharged in slices)

@@ -28,8 +28,9 @@ _STATUS = {"accepted": ExitStatus.PROVED, "rejected": ExitStatus.REFUTED, "unkno
     metavar="SECONDS",
     help="Stop then, with no verdict.",
 )
+@options.scheduler
 @options.as_json
-def command(path: Path, timeout: float, as_json: bool) -> ExitStatus:
+def command(path: Path, timeout: float, scheduler: str | None, as_json: bool) -> ExitStatus:
     """Replay the proof in CERT.json in ball arithmetic, independently of the verifier that made it."""
     from certkit.checker.check import check
     from certkit.errors import InputError
@@ -39,7 +40,7 @@ def command(path: Path, timeout: float, as_json: bool) -> ExitStatus:
             f"{path}: an ONNX file holds no proof; write one with `certkit verify --out CERT.json`"
         )
     with ProgressDisplay() as progress:
-        verdict = check(path, timeout=timeout, progress=progress)
+        verdict = check(path, timeout=timeout, scheduler=scheduler, progress=progress)
     if as_json:
         print_json(verdict.to_dict())
     else:

@@ -1,0 +1,91 @@
+"""Times `certkit check` on proofs of the two-state reference certificates, and on false copies of them.
+
+Usage: python benchmarks/check.py REFERENCE [--gallery certificates]
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from certkit import load_model, verify
+from certkit.store.certificate_file import write_certificate
+
+LIMIT_SECONDS = 120
+
+
+def timed_check(path: Path) -> tuple[dict, float, float]:
+    """The command's answer, its wall-clock seconds, and the CPU seconds of all its processes."""
+    command = [
+        sys.executable,
+        "-m",
+        "certkit_cli",
+        "check",
+        str(path),
+        "--json",
+        f"--timeout={LIMIT_SECONDS}",
+    ]
+    before, start = os.times(), time.perf_counter()
+    output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    wall, after = time.perf_counter() - start, os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return json.loads(output), wall, cpu
+
+
+def report(name: str, path: Path, false_copy: Path | None = None) -> bool:
+    answer, wall, cpu = timed_check(path)
+    cells = [name, answer.get("claim"), answer["status"], answer.get("boxes"), f"{wall:.1f}", f"{cpu:.1f}"]
+    as_expected = answer["status"] == "accepted"
+    if false_copy:
+        answer, _, cpu = timed_check(false_copy)
+        cells += [answer["status"], f"{cpu:.1f}"]
+        as_expected &= answer["status"] == "rejected"
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    return as_expected
+
+
+def run_case(case: Path, folder: Path) -> list[bool]:
+    model = load_model(case / "model.onnx", str(case / "system.toml"))
+    if len(model.system.states) != 2:
+        return []
+    expected, outcomes = json.loads((case / "expected.json").read_text()), []
+    for eps in (expected["eps"], None):
+        result = verify(model, eps=eps)
+        if result.claim is None:
+            sys.exit(f"{case.name}: {result.reason}")
+        # The reference level is V at a state that truly violates a condition.
+        claims = {"true": result.claim, "false": replace(result.claim, level=expected["level"] + 1e-4)}
+        for name, claim in claims.items():
+            write_certificate(
+                replace(model, claim=claim), result.proof, folder / f"{name}.json", overwrite=True
+            )
+        outcomes.append(report(case.name, folder / "true.json", folder / "false.json"))
+    return outcomes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reference", type=Path, help="a folder that holds certificates/*/model.onnx")
+    parser.add_argument("--gallery", type=Path, help="also check every certificate in this folder")
+    arguments = parser.parse_args()
+    print(
+        "| Case | Claim | Verdict | Boxes | Wall (s) | CPU (s) | False copy | CPU (s) |\n" + "|---" * 8 + "|"
+    )
+    outcomes = []
+    with tempfile.TemporaryDirectory() as folder:
+        for model in sorted(arguments.reference.glob("certificates/*/model.onnx")):
+            outcomes += run_case(model.parent, Path(folder))
+    for path in sorted(arguments.gallery.rglob("*.json")) if arguments.gallery else ():
+        outcomes.append(report(str(path.relative_to(arguments.gallery)), path))
+    return 0 if outcomes and all(outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
