@@ -232,7 +232,9 @@ class _Loop:
         left = DEFAULT_TIMEOUT if math.isinf(self.deadline) else max(self.deadline - time.monotonic(), 1e-3)
 
         def report(proof: Progress) -> None:
-            self.progress(TrainingProgress(len(self.history) + 1, "proving", tuple(self.history), proof=proof))
+            self.progress(
+                TrainingProgress(len(self.history) + 1, "proving", tuple(self.history), proof=proof)
+            )
 
         return verify(model, backend=self.backend, timeout=left, progress=report, **options)
 

@@ -1,0 +1,1 @@
+"""What the trainers of this package are built from."""
