@@ -29,7 +29,9 @@ SEEDS = st.integers(0, 2**32)
 
 
 def examples(count):
-    return settings(max_examples=count, derandomize=True, database=None, deadline=None)
+    return settings(
+        max_examples=count, derandomize=True, database=None, deadline=None, report_multiple_bugs=False
+    )
 
 
 def applied(op, exponent):

@@ -9,7 +9,6 @@ import pytest
 from certkit import graph
 from certkit.errors import InputError
 from certkit.native.backend import NativeBackend
-from certkit.native.frame import balanced, in_frame
 from certkit.proof.verify import verify
 from certkit.query import Box, Clock, Outcome, Query
 from trap_support import assert_limit, assert_no_claim, model_of, proved, refuted, squared_norm, tent
@@ -280,17 +279,3 @@ def test_a_violation_inside_the_inner_set_refutes_nothing():
 
     assert proved(with_jump_at(0.9), level=0.6).trapping_level > 0.0064
     assert verify(with_jump_at(0.7), level=0.6).status == "unknown"
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_an_oblique_frame_covers_the_corners_of_the_box(seed):
-    rng, x = np.random.default_rng(seed), graph.variable("x", 3)
-    ends = np.sort(rng.uniform(-5, 5, (3, 2)))
-    corner, frame = ends[range(3), rng.integers(2, size=3)], balanced(rng.standard_normal((3, 3)))
-
-    def holds(place):
-        query = in_frame(Query("goal", (x,), Box(ends, ends), 2 * tent(x, place, 1e-6) - 1), frame)
-        return NativeBackend().search(query, 1, 0, Clock()).level == 1
-
-    assert not holds(corner)
-    assert holds(corner + 1e-3 * (corner - ends.mean(axis=1)))

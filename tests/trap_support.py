@@ -14,8 +14,8 @@ def squared_norm(x):
 
 
 def model_of(*equations, v=squared_norm, controller=None, tables="", box="[-1, 1]"):
-    """The states are x, y and z. `v` and `controller` are functions of the state's graph."""
-    names = "xyz"[: len(equations)]
+    """The states are x, y, z and w. `v` and `controller` are functions of the state's graph."""
+    names = "xyzw"[: len(equations)]
     states = "".join(f"{name} = {box}\n" for name in names)
     dynamics = "".join(f'{name} = "{text}"\n' for name, text in zip(names, equations, strict=True))
     system = parse_system(f"[states]\n{states}[dynamics]\n{dynamics}{tables}")
