@@ -43,6 +43,9 @@ class Node:
             _interned[key] = node
         return node
 
+    def __deepcopy__(self, memo: object) -> Node:
+        return self
+
     def __repr__(self) -> str:
         return f"<{self.op}[{self.size}]>"
 

@@ -220,7 +220,7 @@ OPERATORS: dict[str, Operator] = {
         1,
         value=lambda m, x: m.abs(x),
         partials=lambda y, x: (2 * _step(x) - 1,),
-        expansion=lambda y, x: 2 * relu(x) - x,
+        expansion=lambda y, x: relu(x) + relu(-x),
         symbolic=lambda s, x: s.Abs(x),
         onnx="Abs",
     ),

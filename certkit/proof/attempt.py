@@ -34,6 +34,7 @@ _DOUBTS = {
 class Attempt:
     """`claim` is a candidate until the conditions confirm it. `refuted` needs the obstacle's witness.
 
+    `has_target` says that the conditions on the target were shown, whatever became of the others.
     `least_trap` is a value of `loop.v` below which no trapping level can lie.
     """
 
@@ -42,6 +43,7 @@ class Attempt:
     local: LocalArgument | None = None
     obstacle: Obstacle | None = None
     refuted: bool = False
+    has_target: bool = False
     least_trap: float = -math.inf
 
 

@@ -33,7 +33,7 @@ def queries(model: Model | Loop, claim: Claim, local: LocalArgument | None) -> l
         found += [image_of_inner_set(loop, claim.trapping_level)]
     if claim.kind == "asymptotic" and local:
         found += [inner(loop, target, local, scale.core_above(claim.trapping_level))]
-        found += [contraction(loop, target, local)]
+        found += contraction(loop, target, local)
     return found
 
 
@@ -112,8 +112,8 @@ def inner(loop: Loop, target: Target, local: LocalArgument, trap: float) -> Quer
     return Query("inner", loop.variables, loop.box, goal, loop.v, upper=trap, excluded=target.excess)
 
 
-def contraction(loop: Loop, target: Target, local: LocalArgument) -> Query:
-    """On the ellipsoid, the matrix of `LocalArgument` has a negative, strictly dominant diagonal."""
+def contraction(loop: Loop, target: Target, local: LocalArgument) -> list[Query]:
+    """On the ellipsoid, `LocalArgument`'s matrix has a negative, dominant diagonal: a query a row."""
     n, rate = loop.n, graph.constant(local.rate)
     rows = [loop.jacobian[row * n : (row + 1) * n] for row in range(n)]
     columns = [graph.constant(column) for column in np.transpose(local.basis)]
@@ -128,10 +128,10 @@ def contraction(loop: Loop, target: Target, local: LocalArgument) -> Query:
             return product(images[i], images[j]) - (1 - rate) ** 2 * plain
         return product(images[i], columns[j]) + product(images[j], columns[i]) + 2 * rate * plain
 
-    excess = [
-        sum((graph.absolute(entry(*sorted((i, j)))) for j in range(n) if j != i), entry(i, i))
+    def excess(i: int) -> Node:
+        return sum((graph.absolute(entry(*sorted((i, j)))) for j in range(n) if j != i), entry(i, i))
+
+    return [
+        Query(f"contraction:{i}", loop.variables, target.box, excess(i), excluded=-target.excess)
         for i in range(n)
     ]
-    return Query(
-        "contraction", loop.variables, target.box, reduce(graph.maximum, excess), excluded=-target.excess
-    )

@@ -94,7 +94,7 @@ class _Search:
             attempt = self._try_shares(gap)
             if attempt.claim or attempt.refuted or self._prover.timed_out:
                 return attempt
-            failure = failure or attempt
+            failure, violated = failure or attempt, violated and not attempt.has_target
         return failure if failure and not violated else self._no_gap()
 
     def _try_shares(self, gap: Gap) -> Attempt:
@@ -108,10 +108,7 @@ class _Search:
                 break
             if self._local and gap.below > share * gap.above:
                 break
-        return max(
-            attempts,
-            key=lambda attempt: (attempt.claim.level if attempt.claim else -math.inf, attempt.refuted),
-        )
+        return max(attempts, key=lambda a: (a.claim.level if a.claim else -math.inf, a.refuted, a.has_target))
 
     def _try_gap(self, gap: Gap, share: float) -> Attempt:
         """Raises the inner level over any violation that turns up just above it."""
@@ -159,7 +156,7 @@ class _Search:
         cap = falsifier.lowest_violation(self._violations) or edge
         claim_at = partial(self._claim, trapping_level, local)
         attempt = widen(loop, prover, decrease, cap, self._survey.bottom, trapping_level, level, claim_at)
-        return replace(attempt, local=local)
+        return replace(attempt, local=local, has_target=True)
 
     def _claim(self, trapping_level: float, local: LocalArgument | None, level: float) -> Claim:
         centre = tuple(self._centre.tolist())

@@ -97,9 +97,10 @@ class LocalSearch:
     def _contracting(self, local: LocalArgument, trapping_level: float) -> LocalArgument | None:
         """`local` with a radius at which the ellipsoid contracts and lies in the inner set."""
         loop, trap = self._loop, self._loop.scale.core_below(trapping_level)
-        goal = conditions.contraction(loop, self._target(local), local).goal
-        values = Function(loop.variables, [goal, loop.v])(self._on_shells(local, _SHRINKAGES))
-        excess, v = values.reshape(len(_SHRINKAGES), -1, 2).max(axis=1).T
+        goals = [query.goal for query in conditions.contraction(loop, self._target(local), local)]
+        values = Function(loop.variables, [*goals, loop.v])(self._on_shells(local, _SHRINKAGES))
+        highest = values.reshape(len(_SHRINKAGES), -1, loop.n + 1).max(axis=1)
+        excess, v = highest[:, :-1].max(axis=1), highest[:, -1]
         # Half of the margin at the centre is left to the proof.
         roomy = (excess < min(0.5 * excess[-1], 0)) & (v < 0.5 * (trap + v[-1]))
         roomy = np.logical_and.accumulate(roomy[::-1])[::-1]
@@ -108,7 +109,7 @@ class LocalSearch:
             target = self._target(smaller)
             queries = (
                 conditions.below_on_target(loop, target, trap),
-                conditions.contraction(loop, target, smaller),
+                *conditions.contraction(loop, target, smaller),
             )
             if not any(map(self._prover.obstacle, queries)):
                 return smaller

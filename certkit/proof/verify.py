@@ -59,7 +59,7 @@ def verify(
     `counterexamples` are rows of states that are tried first. Long native searches are saved in the folder
     `checkpoints` until they end, and `resume` goes on from there. `scheduler` is a Dask cluster's address.
     """
-    semi_axes = None if eps is None else _semi_axes(model.system, eps)
+    semi_axes = None if eps is None else semi_axes_of(model.system, eps)
     if level is not None and not math.isfinite(level):
         raise InputError(f"the level is {level}; give a finite number, or none to find the largest")
     if not timeout > 0:
@@ -130,7 +130,7 @@ def _with_obstacle(result: Result, loop: Loop, obstacle: Obstacle | None) -> Res
     )
 
 
-def _semi_axes(system: System, eps: float | Mapping[str, float]) -> Vector:
+def semi_axes_of(system: System, eps: float | Mapping[str, float]) -> Vector:
     names = system.state_names
     if isinstance(eps, Mapping) and set(eps) != set(names):
         raise InputError(f"eps names {', '.join(eps)}; give one semi-axis for each of {', '.join(names)}")
