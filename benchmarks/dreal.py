@@ -78,9 +78,8 @@ def main() -> int:
     for name, timing in (("native", native), ("dreal", dreal)):
         print(f"{name:8} {timing.answer:>10} {timing.boxes:10,} {timing.cpu:10.4f} {timing.wall:10.4f}")
     bound = "over " if dreal.answer == "timeout" else ""
-    print(
-        f"dReal / native: {bound}{dreal.cpu / cpu:,.0f} in CPU time, {bound}{dreal.wall / wall:,.0f} in wall time"
-    )
+    ratios = (f"{bound}{dreal.cpu / cpu:,.0f} in CPU time", f"{bound}{dreal.wall / wall:,.0f} in wall time")
+    print("dReal / native:", ", ".join(ratios))
     return 0 if native.answer == dreal.answer else 1
 
 

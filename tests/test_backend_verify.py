@@ -1,7 +1,5 @@
 """The conformance suite, part two: `verify` reaches the known verdict and level with every backend."""
 
-import math
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -53,13 +51,23 @@ def test_the_largest_level_is_found(backend, name, eps, kind):
     assert result.status is Status.PROVED, result.reason
     assert (result.claim.kind, result.backend, result.proof.backend) == (kind, backend, backend)
     assert 0.995 * limit < result.level < limit
-    assert result.level_upper is None or limit <= result.level_upper < 1.005 * limit
+    assert limit <= result.level_upper < 1.005 * limit
 
 
 def test_a_kinked_certificate_is_proved(backend):
     case = model("-a + a^3", "-b", value=lambda x: graph.total(graph.absolute(x)))
     result = verify(case, eps=0.25, backend=backend)
     assert result.status is Status.PROVED, result.reason
+    assert 0.995 < result.level < 1
+
+
+def test_a_relu_controller_is_proved(backend):
+    system = parse_system('[states]\na = [-2, 2]\n[inputs]\nu = [-1, 1]\n[dynamics]\na = "a + u"', "test")
+    hidden = graph.relu(graph.matmul([1.0, -1.0, 2.0], system.x) + np.array([0.25, -0.25, -0.5]))
+    case = Model(system, graph.matmul([-2.0, 3.0, -0.5], hidden) + 0.5, quadratic(system.x, [[1.0]], [0]))
+    result = verify(case, backend=backend)
+    assert result.status is Status.PROVED, result.reason
+    assert result.claim.kind == "asymptotic"
     assert 0.995 < result.level < 1
 
 
@@ -106,4 +114,4 @@ def test_the_pendulum_under_lqr(backend):
     else:
         result = verify(case, eps=0.25, backend=backend)
         assert result.status is Status.PROVED, result.reason
-        assert math.isclose(result.level, 1.154, abs_tol=2e-3)
+        assert 1.1526 < result.level < result.level_upper < 1.1528

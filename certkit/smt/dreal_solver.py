@@ -187,7 +187,7 @@ class _Problem:
         if exponent.denominator > 1:
             # The base may be zero, where the logarithm would lose the point.
             logarithm = ["log", ["max", base, number(_TINY)]]
-            excess = self._term(self._fresh((-2 * _TINY ** float(min(exponent, 1)), 0.0)))
+            excess = self._term(self._fresh((-2 * _TINY ** float(min(exponent, Fraction(1))), 0.0)))
             return self._variable(["+", ["exp", ["*", number(exponent), logarithm]], excess])
         even = _power(_power(base, exponent // 2), 2)
         return self._variable(["*", even, base] if exponent % 2 else even)

@@ -27,8 +27,7 @@ from certkit.smt.formula import (
 )
 from certkit.smt.symbolic import to_sympy
 
-# Solvers get these through their expansions. dReal's own atan2 gives a false "unsat".
-_EXPANDED = {"tan", "asin", "acos", "atan2", "where"}
+_EXPANDED = {"tan", "asin", "acos", "where"}
 _OPERATORS = {"Add": "+", "Mul": "*", "Pow": "^", "Min": "min", "Max": "max", "Abs": "abs", "sign": "sign"}
 _OPERATORS |= {"Pi": "pi", **{name: name for name in TRANSCENDENTAL}}
 
@@ -83,14 +82,23 @@ class Violations:
 
 
 def _expand(outputs: Sequence[Node]) -> list[Node]:
+    """The same functions, in the fewer operators that solvers are given."""
     new: dict[Node, Node] = {}
     for node in graph.topological(outputs):
         args = tuple(new[arg] for arg in node.args)
         new[node] = node if args == node.args else Node(node.op, args, node.size, node.data)
-        if node.op in _EXPANDED and (expansion := OPERATORS[node.op].expansion):
+        if node.op == "atan2":
+            new[node] = _half_angle(*args)
+        elif node.op in _EXPANDED and (expansion := OPERATORS[node.op].expansion):
             new[node] = expansion(new[node], *args)
     expanded = [new[output] for output in outputs]
     return expanded if expanded == list(outputs) else _expand(expanded)
+
+
+def _half_angle(y: Node, x: Node) -> Node:
+    """atan2, on which dReal gives a false "unsat". The divisor is radius + x, without its cancellation."""
+    radius = graph.sqrt(x**2 + y**2)
+    return 2 * graph.atan(y / (2 * graph.relu(x) + y**2 / (radius + graph.absolute(x))))
 
 
 def _term(value: sympy.Expr, names: Mapping[sympy.Symbol, str]) -> Term:
