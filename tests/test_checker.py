@@ -173,7 +173,7 @@ TAMPERINGS = {
     "enclosure": ("asymptotic", in_claim(equilibrium_enclosure=[[0.01, 1], [-1, 1]]), "enclosure"),
     "equilibrium": ("asymptotic", in_system("+ 0)", "+ 1e-9)"), "enclosure"),
     "moving equilibrium": ("uncertain-asymptotic", in_system("+ 0)", "+ 1e-30)"), "moves"),
-    "rate": ("asymptotic", in_local(rate=100.0), "contraction is violated"),
+    "rate": ("asymptotic", in_local(rate=100.0), "contraction:0 is violated"),
     "discrete rate": ("rk4-asymptotic", in_local(rate=2.0), "rate is out of range"),
     "metric": ("asymptotic", in_local(metric=[[1, 2], [2, 1]]), "positive definite"),
     "lopsided metric": ("asymptotic", in_local(metric=[[1, 0.1], [0, 1]]), "symmetric"),

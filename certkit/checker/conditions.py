@@ -29,7 +29,7 @@ def require(holds: object, otherwise: str) -> None:
 
 @dataclass(frozen=True)
 class Condition:
-    """Wherever in the box `middle` +- `half` all of `where` are <= 0, all of `goals` are defined and < 0.
+    """Wherever in the box `middle` +- `half` all of `where` are <= 0, `goal` is defined and < 0.
 
     The first of `where` must be defined all over the box.
     """
@@ -39,7 +39,7 @@ class Condition:
     middle: Balls
     half: Balls
     where: tuple[Node, ...]
-    goals: tuple[Node, ...]
+    goal: Node
 
 
 class Theorem:
@@ -75,9 +75,9 @@ class Theorem:
             reach = vector(map(arb, claim.eps))
             scaled = self.offset * constant(claim.eps) ** -1
             ball = dot(scaled, scaled) - 1
-            yield self._near_centre("target", reach, [ball], [trap])
+            yield self._near_centre("target", reach, [ball], trap)
             if self.discrete:
-                yield self._near_centre("image", reach, [ball], [self._next(trap)])
+                yield self._near_centre("image", reach, [ball], self._next(trap))
             outside_target = 0 - ball
         else:
             if claim.kind == "asymptotic":
@@ -85,14 +85,14 @@ class Theorem:
                 assert local is not None
                 yield from self._convergence(local, region, trap)
             else:
-                yield self._near_centre("target", self.centre * ZERO, [], [region])
+                yield self._near_centre("target", self.centre * ZERO, [], region)
             if self.discrete:
-                yield self._everywhere("image", [trap], [self._next(trap)])
+                yield self._everywhere("image", [trap], self._next(trap))
             outside_target = 0 - trap
-        yield self._everywhere("defined", [region], [total(0 * self.f) - 1])
+        yield self._everywhere("defined", [region], total(0 * self.f) - 1)
         for i in range(self.n):
             yield from self._boundary(i, region)
-        yield self._everywhere("decrease", [region, outside_target], [self._change(self.v)])
+        yield self._everywhere("decrease", [region, outside_target], self._change(self.v))
 
     def _excess(self, level: float) -> Node:
         """Has the sign of V - level."""
@@ -111,16 +111,14 @@ class Theorem:
     def _change(self, scalar: Node) -> Node:
         return self._next(scalar) - scalar if self.discrete else dot(gradient(scalar, self.x), self.f)
 
-    def _everywhere(self, name: str, where: Sequence[Node], goals: Sequence[Node]) -> Condition:
+    def _everywhere(self, name: str, where: Sequence[Node], goal: Node) -> Condition:
         middle, half = (self.lows + self.highs) / 2, (self.highs - self.lows) / 2
-        return Condition(name, self.variables, middle, half, tuple(where), tuple(goals))
+        return Condition(name, self.variables, middle, half, tuple(where), goal)
 
-    def _near_centre(
-        self, name: str, reach: Balls, where: Sequence[Node], goals: Sequence[Node]
-    ) -> Condition:
+    def _near_centre(self, name: str, reach: Balls, where: Sequence[Node], goal: Node) -> Condition:
         inside = (self.lows[: self.n] <= self.centre - reach) & (self.centre + reach <= self.highs[: self.n])
         require(all(inside), "the target does not lie inside the box")
-        condition = self._everywhere(name, where, goals)
+        condition = self._everywhere(name, where, goal)
         condition.middle[: self.n], condition.half[: self.n] = self.centre, reach
         return condition
 
@@ -130,7 +128,7 @@ class Theorem:
             ("high", 1, self.high, self.highs),
         ):
             goal = outward * (self.f[i] - end[i] if self.discrete else self.f[i])
-            condition = self._everywhere(f"boundary:{i}:{side}", [region], [goal])
+            condition = self._everywhere(f"boundary:{i}:{side}", [region], goal)
             if not self.discrete:
                 condition.middle[i], condition.half[i] = face[i], ZERO
             yield condition
@@ -157,11 +155,10 @@ class Theorem:
 
         scaled = self.offset * constant(local.radius) ** -1
         ellipsoid = dot(scaled, matmul(local.metric, scaled)) - 1
-        yield self._near_centre("target", unit_reach * local.radius, [ellipsoid], [region])
-        yield self._near_centre(
-            "contraction", unit_reach * local.radius, [ellipsoid], self._contraction(local)
-        )
-        yield self._everywhere("inner", [trap, 0 - ellipsoid], [self._change(self._polynomial(local))])
+        yield self._near_centre("target", unit_reach * local.radius, [ellipsoid], region)
+        for i, row in enumerate(self._contraction(local)):
+            yield self._near_centre(f"contraction:{i}", unit_reach * local.radius, [ellipsoid], row)
+        yield self._everywhere("inner", [trap, 0 - ellipsoid], self._change(self._polynomial(local)))
 
     def _contraction(self, local: LocalArgument) -> list[Node]:
         """For each row of basis' M basis: its diagonal entry plus the absolute values of the others."""

@@ -25,11 +25,11 @@ _RESOLUTION = 2.0**-58
 
 
 class Piece(NamedTuple):
-    """Along each variable, part number `index` of 2 ** `depth`. `place` is in the tree, or -1 beyond it."""
+    """Along variable i, part `parts[i]` of 2 ** `depth[i]`. `place` is in the tree, or -1 beyond it."""
 
     condition: int
     place: int
-    index: list[int]
+    parts: list[int]
     depth: list[int]
 
 
@@ -68,14 +68,14 @@ class Cover:
 
     def _box(self, piece: Piece) -> tuple[Balls, Balls]:
         shares = vector(arb(2.0**-depth) for depth in piece.depth)
-        steps = vector(2 * k + 1 - 2**depth for k, depth in zip(piece.index, piece.depth, strict=True))
+        steps = vector(2 * k + 1 - 2**depth for k, depth in zip(piece.parts, piece.depth, strict=True))
         half = self.condition.half * shares
         return self.condition.middle + steps * half, half
 
     def _halves(self, piece: Piece, axis: int, *places: int) -> tuple[Piece, ...]:
-        halves = tuple(Piece(piece.condition, place, [*piece.index], [*piece.depth]) for place in places)
+        halves = tuple(Piece(piece.condition, place, [*piece.parts], [*piece.depth]) for place in places)
         for side, half in enumerate(halves):
-            half.index[axis] = 2 * piece.index[axis] + side
+            half.parts[axis] = 2 * piece.parts[axis] + side
             half.depth[axis] += 1
         return halves
 
@@ -87,25 +87,26 @@ class Cover:
                 return True
             if not upper_bound(terms, n) + deviation < 0:
                 limits.append((node, terms, deviation))
-        for goal in self.condition.goals:
-            terms, deviation = enclosure.model(goal).terms[:, 0], enclosure.deviation(goal)
-            if upper_bound(terms, n) + deviation < 0:
-                continue
+        goal = self.condition.goal
+        terms, deviation = enclosure.model(goal).terms[:, 0], enclosure.deviation(goal)
+        best, best_terms, parts = upper_bound(terms, n) + deviation, terms, [(goal, 1.0)]
+        if best < 0:
+            return True
+        for node, limit, limit_deviation in limits:
             # Where limit <= 0, goal <= goal - m limit for any m >= 0.
-            best, parts = (terms, deviation), [(goal, 1.0)]
-            for node, limit, limit_deviation in limits:
-                m = guesses.multiplier(terms, limit, limit_deviation)
-                combined = (terms - arb(m) * limit, deviation + arb(m) * limit_deviation)
-                if upper_bound(combined[0], n) + combined[1] < upper_bound(best[0], n) + best[1]:
-                    best, parts = combined, [(goal, 1.0), (node, m)]
-            if not upper_bound(best[0], n) + best[1] < 0:
-                self._reject_if_violated(piece, goal, terms, [limit for _, limit, _ in limits])
-                blame += guesses.blame_by_variable(enclosure, best[0], parts)
-                return False
-        return True
+            m = abs(arb(guesses.multiplier(terms, limit, limit_deviation)))
+            combined = terms - limit * m
+            bound = upper_bound(combined, n) + deviation + m * limit_deviation
+            if bound < 0:
+                return True
+            if bound < best:
+                best, best_terms, parts = bound, combined, [(goal, 1.0), (node, float(m))]
+        self._reject_if_violated(piece, goal, terms, [limit for _, limit, _ in limits])
+        blame += guesses.blame_by_variable(enclosure, best_terms, parts)
+        return False
 
     def _reject_if_violated(self, piece: Piece, goal: Node, terms: Balls, limits: list[Balls]) -> None:
-        ends = [(-2 * k - 1, 2 * (2**d - k) - 1) for k, d in zip(piece.index, piece.depth, strict=True)]
+        ends = [(-2 * k - 1, 2 * (2**d - k) - 1) for k, d in zip(piece.parts, piece.depth, strict=True)]
         t = guesses.likely_violation(self.program, terms, limits, np.array(ends, dtype=float).T)
         if t is None:
             return

@@ -20,7 +20,7 @@ def relu(x: Node) -> Node:
 
 
 def absolute(x: Node) -> Node:
-    return 2 * relu(x) - x
+    return relu(x) + relu(0 - x)
 
 
 def clip(x: Node, low: Node, high: Node) -> Node:
