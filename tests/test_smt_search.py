@@ -1,5 +1,6 @@
 """The binary search and the solver's process, on stand-in solvers that hang, crash and mislead."""
 
+import json
 import math
 import os
 import signal
@@ -10,11 +11,12 @@ import time
 import numpy as np
 import pytest
 
+from backend_choices import load_backend
 from certkit import graph
 from certkit.errors import InputError
 from certkit.query import Box, Clock, Query
 from certkit.smt.dreal_backend import DrealBackend
-from certkit.smt.formula import as_fraction
+from certkit.smt.formula import Formula, as_fraction, number
 from certkit.smt.search import SmtBackend
 
 x = graph.variable("x", 1)
@@ -125,6 +127,28 @@ def test_no_solver_outlives_its_parent(solver, tmp_path, ending):
         finally:
             parent.send_signal(getattr(signal, ending))
     wait_until(lambda: not is_running(int(record.read_text())))
+
+
+def test_the_real_dreal_ends_when_its_parent_is_killed():
+    # sin(x + y)**2 + cos(x + y)**2 is never 1 + 1e-6, but intervals need 1e12 boxes to see it.
+    squares = [["^", [wave, ["+", "x", "y"]], number(2)] for wave in ("sin", "cos")]
+    case = [(">=", ["+", *squares, number(-1 - 1e-6)])]
+    request = load_backend("dreal").request(
+        Formula({"x": (0.2, 0.7), "y": (0.2, 0.7)}, {}, {}, [case]), 1e-15
+    )
+    script = (
+        "import json, math, os, sys, threading; from certkit.smt.process import SolverProcess; "
+        "solver = SolverProcess('certkit.smt.dreal_solver'); print(solver.start(math.inf).pid, flush=True); "
+        "threading.Timer(1, os.kill, (os.getpid(), 9)).start(); solver.ask(json.loads(sys.argv[1]), math.inf)"
+    )
+    parent = subprocess.run([sys.executable, "-c", script, json.dumps(request)], capture_output=True)
+    assert parent.returncode == -9
+    pid = int(parent.stdout)
+    try:
+        wait_until(lambda: not is_running(pid))
+    finally:
+        if is_running(pid):
+            os.kill(pid, signal.SIGKILL)
 
 
 def test_a_missing_dreal_says_how_to_get_it(tmp_path, monkeypatch):

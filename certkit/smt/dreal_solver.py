@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import json
 import math
+import os
 from fractions import Fraction
 from typing import Any
 
@@ -23,6 +24,7 @@ ERF_ERROR = 4e-7
 _WAVE_ERROR = 1e-14
 _TINY = 1e-300
 _STEP_DISCOUNT = 8.0
+_PARENT = os.getppid()
 _ZERO, _ONE, _MINUS_ONE = number(0), number(1), number(-1)
 
 
@@ -59,6 +61,9 @@ class _Brancher:
         self.splits = 0
 
     def __call__(self, box: Any, _: Any, left: Any, right: Any) -> int:
+        # dReal keeps the interpreter's lock, so the thread that watches for the parent's end cannot run.
+        if os.getppid() != _PARENT:
+            os._exit(0)
         shares = [(box[variable].diam() / width, variable) for variable, width in self.variables]
         # Splitting the values of steps is exponential in their number, so it waits while many are open.
         kinks = [(width, step) for step in self.steps if (width := box[step].diam()) > 0]
