@@ -16,6 +16,7 @@ from certkit.graph import Array, Node
 from certkit.native.function import Function
 from certkit.system.load import load_system
 from certkit.system.system import System, rounded_ranges
+from certkit.training.sampling import in_box
 
 MISSING_EXTRA = 'reinforcement learning needs the extra "rl"; in the certkit folder, run pip install ".[rl]"'
 
@@ -64,7 +65,7 @@ class SystemEnv(gymnasium.Env):
         outputs = graph.substitute(outputs, {plant.u: plant.clip(action_to_input(plant, action))})
         self._step = Function([plant.x, action, *([plant.w] if plant.uncertain else [])], outputs)
         ranges = np.vstack([plant.box, np.tile([-1.0, 1.0], (action.size, 1)), self._uncertain])
-        costs = self._step(np.random.default_rng(0).uniform(*ranges.T, (1024, len(ranges))))[:, -1]
+        costs = self._step(in_box(ranges, 1024, np.random.default_rng(0)))[:, -1]
         costs = np.nan_to_num(costs, posinf=0.0, neginf=0.0)
         self.typical_cost = float(np.abs(costs).mean())
         self._exit_cost = exit_steps * max(float(costs.max()), 0.0)

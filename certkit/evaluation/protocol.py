@@ -14,6 +14,7 @@ from certkit.errors import InputError
 from certkit.evaluation.time_scales import time_scales
 from certkit.graph import Array, Node
 from certkit.system.system import System
+from certkit.training.sampling import in_box
 
 TOLERANCE = 1e-3  # In half-widths of the box.
 DWELL = 10
@@ -89,7 +90,8 @@ class Protocol:
 
 def choose_protocol(system: System, controllers: Sequence[Node | None] = ()) -> Protocol:
     """One protocol for all the controllers: fine enough for the fastest and long enough for the slowest."""
-    given, notes = system.simulation, []
+    given = system.simulation
+    notes: list[str] = []
     step, steps, horizon = given.step, given.steps, given.horizon
     if system.time.discrete:
         sample_time = system.time.sample_time
@@ -97,7 +99,9 @@ def choose_protocol(system: System, controllers: Sequence[Node | None] = ()) -> 
     fixed = step is not None
     if step is None or (steps is None and horizon is None):
         scales = [time_scales(system, controller) for controller in controllers or [None]]
-        horizon = horizon or max(each.horizon for each in scales) * (step if system.time.discrete else 1)
+        horizon = horizon or max(each.horizon for each in scales) * (
+            step if step and system.time.discrete else 1
+        )
         if step is None:
             fine, coarse = min(each.fine for each in scales), min(each.coarse for each in scales)
             step = _round_down(min(max(min(fine, horizon / 100), horizon / (steps or USUAL_STEPS)), coarse))
@@ -137,4 +141,4 @@ def _round_down(length: float) -> float:
 
 def initial_states(system: System, count: int, seed: int | np.random.Generator = 0) -> Array:
     """Uniform on the box. A larger `count` begins with the same states."""
-    return np.random.default_rng(seed).uniform(*system.box.T, (count, len(system.states)))
+    return in_box(system.box, count, np.random.default_rng(seed))

@@ -43,6 +43,10 @@ class Statistics:
     levene: float | None
     pairs: tuple[Pair, ...]
 
+    @property
+    def least_shapiro(self) -> float | None:
+        return min((p for p in self.shapiro.values() if p is not None), default=None)
+
 
 def compare(samples: Mapping[str, Sequence[float]]) -> Statistics:
     """`samples` has a value for each run, by name. Runs with NaN are left out; an infinity voids a sample."""

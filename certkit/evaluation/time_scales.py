@@ -11,6 +11,7 @@ from certkit.graph import Array, Node
 from certkit.native.function import Function
 from certkit.proof.equilibrium import find_equilibria
 from certkit.system.system import System
+from certkit.training.sampling import in_box
 
 _SAMPLES = 256
 _TIME_CONSTANTS = 14  # Twice what the slowest mode takes to shrink a thousandfold.
@@ -43,7 +44,7 @@ def time_scales(system: System, controller: Node | None) -> TimeScales:
     held = graph.jacobian(system.nominal(system.evolution), x)
     if controller:
         (held,) = graph.substitute([held], {system.u: system.clip(controller)})
-    states = np.random.default_rng(0).uniform(*system.box.T, (_SAMPLES, n))
+    states = in_box(system.box, _SAMPLES, np.random.default_rng(0))
     samples = Function([x], [loop - x if discrete else loop, held])(states)
     speeds = np.median(np.nan_to_num(np.abs(samples[:, :n])), axis=0) * 2 / np.ptp(system.box, axis=1)
     stiffness = float(np.abs(_eigenvalues(samples[:, n:], n)).max(initial=0))

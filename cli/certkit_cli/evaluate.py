@@ -117,8 +117,8 @@ def _tests(evaluation: Evaluation) -> list[str]:
                 difference = f"{pair.difference:+.2%}" if share else f"{pair.difference:+.4g}"
                 p_values = map(p_value, (pair.welch_holm, pair.paired_holm))
                 pairs.append([_TITLES[metric], pair.first, pair.second, difference, *p_values])
-        if normal := [p for p in tests.shapiro.values() if p is not None]:
-            checks.append([_TITLES[metric], p_value(min(normal)), p_value(tests.levene)])
+        if tests.least_shapiro is not None:
+            checks.append([_TITLES[metric], p_value(tests.least_shapiro), p_value(tests.levene)])
     lines = ["", "Differences, first less second, with Holm's correction", *table(pairs, 3)]
     assumptions = ["", "Normality and equal variances of the runs", *table(checks, 1)]
     return lines * (len(pairs) > 1) + assumptions * (len(checks) > 1)

@@ -1,4 +1,4 @@
-"""LAS-TD3 (Zoboli and Dibangoye): TD3 blended with a discounted discrete LQR, in its policy and its critic."""
+"""LAS-TD3 (Zoboli and Dibangoye): TD3 blended with a discounted discrete LQR, in policy and critic."""
 
 from __future__ import annotations
 

@@ -56,7 +56,8 @@ class Agent:
         with one_thread():
             learner = self._learner(int(round.rng.integers(2**31)), policy, critic)
             learner.learn(learner.learning_starts, log_interval=None)
-            done, losses = 0, {}
+            done = 0
+            losses: dict[str, float] = {}
             for check in range(1, settings.checks + 1):
                 while done < settings.updates * check / settings.checks:
                     round.report(done, settings.updates, losses)

@@ -19,7 +19,7 @@ from certkit.training.torch_graph import TorchGraph
 
 
 class Heads:
-    """What follows the networks. Those give actions in [-1, 1], and values in units of minus `unit` of cost."""
+    """What follows the networks, whose actions are in [-1, 1] and whose values are -cost / `unit`."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Heads:
         policy: Callable[[Node], Node] | None,
         critic: Callable[[Node], Node] | None,
     ) -> None:
-        self.system = system
+        self.system, self.unit = system, unit
         self._action, self._value = graph.variable("action", len(system.inputs)), graph.variable("value", 1)
         applied, self._policy, self._critic = action_to_input(system, self._action), None, None
         if policy:
@@ -80,7 +80,7 @@ class _Critic(ContinuousCritic):
 
 class GraphPolicy(TD3Policy):
     def __init__(self, *args: Any, heads: Heads, **options: Any) -> None:
-        scaling = {
+        scaling: dict[str, Any] = {
             "features_extractor_class": _BoxScaling,
             "features_extractor_kwargs": {"system": heads.system},
         }

@@ -17,7 +17,7 @@ from certkit.model import Model
 from certkit.native.function import Function
 from certkit_controllers.reproduction.plan import EVALUATION_SEED
 from certkit_controllers.reproduction.results import HEADLINE, Results, area
-from certkit_controllers.reproduction.tables import ABLATION_LABELS
+from certkit_controllers.reproduction.tables import ABLATION_LABELS, rounded_down
 
 _EPISODES, _EVERY, _GRID = 500, 10, 241
 _AXES = ("\u03b8 (rad)", "\u03c9 (rad/s)")
@@ -62,7 +62,7 @@ def regions(results: Results) -> list[Picture]:
     axes = figure.add_subplot(xlabel=_AXES[0], ylabel=_AXES[1])
     for label, model in results.models.items():
         if model.claim:
-            style = "-" if label in ("LQR", "LAC", "LDP") else "--"
+            style: Any = "-" if label in ("LQR", "LAC", "LDP") else "--"
             axes.contour(*_on_grid(model), [model.claim.level], colors=_COLOURS[label], linestyles=style)
             name = f"{label}: {area(results.headline[label]):.1f}"
             handles[name] = Line2D([], [], color=_COLOURS[label], linestyle=style)
@@ -135,7 +135,7 @@ def _surface(model: Model) -> Figure:
     figure.colorbar(flat.contourf(*grid, levels=12, cmap="viridis"))
     if model.claim:
         flat.contour(*grid, [model.claim.level], colors="#e8112d", linewidths=2)
-    flat.set_title(f"proved level {model.claim.level:.4g}" if model.claim else "nothing proved")
+    flat.set_title(f"proved level {rounded_down(model.claim.level, 4)}" if model.claim else "nothing proved")
     return figure
 
 

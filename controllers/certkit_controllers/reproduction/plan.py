@@ -30,7 +30,7 @@ class Budget(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     updates: int = 30_000
-    rounds: int = 8
+    rounds: int = 20
     seeds: int = 5
     runs: int = 50
     episodes: int = 500
@@ -38,7 +38,7 @@ class Budget(BaseModel):
 
 
 FULL = Budget()
-QUICK = Budget(updates=6000, rounds=2, seeds=2, runs=10, episodes=100, betas=(0.1, 0.5, BETA))
+QUICK = Budget(updates=6000, rounds=3, seeds=2, runs=10, episodes=100, betas=(0.1, 0.5, BETA))
 
 
 class Job(BaseModel):
@@ -63,7 +63,7 @@ class Job(BaseModel):
 
 
 def dual_name(method: str, beta: float = BETA, ablation: str = "", seed: int = 0) -> str:
-    return "-".join(filter(None, (method, f"beta{beta}", ablation, seed and f"seed{seed}")))
+    return "-".join(filter(None, (method, f"beta{beta}", ablation, f"seed{seed}" if seed else "")))
 
 
 def plan(budget: Budget) -> list[Job]:
@@ -86,10 +86,10 @@ def plan(budget: Budget) -> list[Job]:
     add("lqr-task", "lqr", Q=[1.0, 0.1], R=[0.001])
     add("td3", "td3", updates=budget.updates)
     add("lac", "lac", paper=True, rounds=budget.rounds)
+    add("ldp-default", "ldp")
     for beta in sorted(budget.betas, key=lambda each: each != BETA):
         add(dual_name("las-td3", beta), "las-td3", beta=beta, updates=budget.updates)
         add(dual_name("ldp", beta), "ldp", paper=True, beta=beta, rounds=budget.rounds)
-        add("ldp-default", "ldp")
     for seed in range(budget.seeds):
         for ablation, changes in ABLATIONS.items():
             name = dual_name("ldp", BETA, ablation, seed)

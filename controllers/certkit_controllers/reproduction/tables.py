@@ -62,11 +62,11 @@ def regions(results: Results) -> Table:
     for label, outcome in results.headline.items():
         result, published = outcome.result, thesis.CONTROLLERS.get(label)
         claim = result["claim"] or ("nothing proved" if result["certificate"] else "no certificate")
-        level = f"{result['level']:.4g}" if result["claim"] else MISSING
+        level = rounded_down(result["level"], 4) if result["claim"] else MISSING
         theirs = f"{published.level:g}" if published and published.level else MISSING
-        areas = [
-            f"{result['volume'][key]:.2f}" if result["claim"] else MISSING for key in ("estimate", "lower")
-        ]
+        areas = [MISSING] * 2
+        if result["claim"]:
+            areas = [f"{area(outcome):.2f}", rounded_down(result["volume"]["lower"], 2)]
         rows.append([label, claim, level, theirs, *areas, f"{outcome.training_seconds:.0f}"])
     caption = (
         "All claims are about the continuous-time loop in the box, whose area is 100.5. reaches-ball means "
@@ -75,8 +75,8 @@ def regions(results: Results) -> Table:
     if (proof := results.local_proof) and proof.claim and proof.volume:
         caption += (
             f" LAS-TD3's row is its LQR's quadratic under the blended policy. The blend takes its level, "
-            f"{proof.claim.level:.4g} (area {proof.volume.estimate:.2f}), from a discrete-time proof of the "
-            f"LQR alone, for one RK4 step of {results.protocol.step:g} s with the input held."
+            f"{rounded_down(proof.claim.level, 4)} (area {proof.volume.estimate:.2f}), from a discrete-time "
+            f"proof of the LQR alone, for one RK4 step of {results.protocol.step:g} s with its input held."
         )
     header = ["Controller", "Claim", "Level", "Thesis", "Area, sampled", "Area, proved", "Training (CPU s)"]
     return Table("Proved regions", header, rows, caption, labels=2)
@@ -140,9 +140,8 @@ def significance(results: Results) -> Table:
             difference = MISSING if pair.difference is None else f"{pair.difference:+.1f}"
             rows[-1] += [difference, p_value(pair.welch_holm), p_value(pair.paired_holm)]
     checks = [
-        f"{metric}, least Shapiro-Wilk p {p_value(min(known, default=None))}, Levene p {p_value(tests.levene)}"
+        f"{metric}, least Shapiro-Wilk p {p_value(tests.least_shapiro)}, Levene p {p_value(tests.levene)}"
         for metric, tests in results.statistics.items()
-        for known in [[p for p in tests.shapiro.values() if p is not None]]
     ]
     return Table(
         "Differences between the controllers of Table 4.1",
@@ -152,6 +151,11 @@ def significance(results: Results) -> Table:
         f"controllers, not the methods that made them. Assumptions: {'; '.join(checks)}.",
         labels=2,
     )
+
+
+def rounded_down(proved: float, places: int) -> str:
+    """So that what is shown is proved too."""
+    return f"{math.floor(proved * 10**places) / 10**places:.{places}f}"
 
 
 def _by_seed(outcomes: list[Outcome | None], metrics: tuple[str, ...]) -> dict[str, list[float]]:
