@@ -126,10 +126,10 @@ class _Search:
             obstacle = attempt.obstacle
             if not (obstacle and obstacle.witness) or obstacle.query.condition not in ("decrease", "image"):
                 break
-            below = (
-                1.5 * height if obstacle.query.condition == "image" else self._height(obstacle.witness.most)
-            )
-            if below > min(max(4 * height, 0.02 * above), above / 1.5) or self._prover.timed_out:
+            nearby = min(max(4 * below, 0.02 * above, 1.5 * height), above / 1.5)
+            stepped_out = obstacle.query.condition == "image"
+            below = 1.5 * height if stepped_out else self._height(obstacle.witness.most)
+            if below > nearby or self._prover.timed_out:
                 break
             margin = 1 + 1.5 * (margin - 1)
         assert best is not None
