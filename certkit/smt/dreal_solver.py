@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import json
 import math
-import os
+from collections import Counter
 from fractions import Fraction
 from typing import Any
 
@@ -24,7 +24,6 @@ ERF_ERROR = 4e-7
 _WAVE_ERROR = 1e-14
 _TINY = 1e-300
 _STEP_DISCOUNT = 8.0
-_PARENT = os.getppid()
 _ZERO, _ONE, _MINUS_ONE = number(0), number(1), number(-1)
 
 
@@ -61,9 +60,6 @@ class _Brancher:
         self.splits = 0
 
     def __call__(self, box: Any, _: Any, left: Any, right: Any) -> int:
-        # dReal keeps the interpreter's lock, so the thread that watches for the parent's end cannot run.
-        if os.getppid() != _PARENT:
-            os._exit(0)
         shares = [(box[variable].diam() / width, variable) for variable, width in self.variables]
         # Splitting the values of steps is exponential in their number, so it waits while many are open.
         kinks = [(width, step) for step in self.steps if (width := box[step].diam()) > 0]
@@ -90,8 +86,18 @@ class _Problem:
         self._count = 0
         for name, ends in (formula.variables | formula.constants).items():
             self.named[name] = self._fresh(ends)
+        # dReal's set-up is cubic in the number of variables, so a sum only gets one when it needs one.
+        self._sums: dict[str, Term] = {}
         for name, term in formula.definitions.items():
-            self.named[name] = self._variable(term)
+            if self._is_flat_sum(term):
+                self._sums[name] = term
+            else:
+                self.named[name] = self._variable(term)
+
+    def _is_flat_sum(self, term: Term) -> bool:
+        """A sum that is not constant, and waits on no other sum."""
+        names = list(leaves(term))
+        return term[0] == "+" and bool(names) and all(name in self.named for name in names)
 
     def require(self, relation: str, term: Term) -> None:
         value = self._sum(term)
@@ -115,6 +121,8 @@ class _Problem:
 
     def _variable(self, term: Term) -> Any:
         if isinstance(term, str):
+            if term not in self.named:
+                self.named[term] = self._variable(self._sums[term])
             return self.named[term]
         if term[0] == "step":
             return self._step(self._variable(term[1]))
@@ -135,6 +143,8 @@ class _Problem:
                 return self._define(2 * self._step(self._variable(term[1])) - 1)
             case "erf":
                 return self._erf(term[1])
+            case "tanh" if isinstance(term[1], str) and term[1] not in self.named:
+                return self._define(dreal.tanh(self._sum(self._sums[term[1]])))
         args = [self._variable(argument) for argument in term[1:]]
         match term[0]:
             case "min" | "max":
@@ -169,9 +179,12 @@ class _Problem:
         for factor in _operands("*", term):
             if not isinstance(factor, str) and factor[0] == "number":
                 coefficient *= as_fraction(factor)
+            elif not isinstance(factor, str) and factor[0] == "^" and factor[2] == number(2):
+                factors += [self._variable(factor[1])] * 2
             else:
                 factors.append(self._variable(factor))
-        if len({factor.get_id() for factor in factors}) < len(factors):  # dReal would make a power of them.
+        # dReal makes a power of repeated factors. A square is the only one that it is trusted with.
+        if max(Counter(factor.get_id() for factor in factors).values(), default=0) > 2:
             factors = [self._define(factor + 0) for factor in factors]
         low, high = enclose(coefficient)
         return (low, factors) if low == high else (1.0, [self._variable(number(coefficient)), *factors])

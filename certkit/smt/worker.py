@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import json
 import os
 import queue
+import signal
 import sys
 import threading
+
+_PR_SET_PDEATHSIG = 1
 
 
 def serve(module: str) -> None:
     """Answers requests with the module's `solve`. The first reply says whether the module loads."""
+    if sys.platform == "linux":  # The kernel can end a solver that is deep in compiled code.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Whatever a solver prints is not a reply.
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
