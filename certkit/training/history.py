@@ -6,13 +6,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from certkit.result import Result
 from certkit.training.trainer import Settings
 
 
 @dataclass(frozen=True)
 class RoundRecord:
-    """One round's proof. `claim` and `level` are None, and `volume` is 0, where nothing was proved."""
+    """One round's proof. `claim` and `level` are None, and `volume` is 0, where nothing was proved.
+
+    For a `reaches-set` claim, `final_width` is the final set's largest width as a share of the box's.
+    """
 
     number: int
     status: str
@@ -20,17 +25,26 @@ class RoundRecord:
     level: float | None
     volume: float
     seconds: float
+    final_width: float | None = None
 
     @classmethod
     def of(cls, number: int, result: Result, seconds: float) -> RoundRecord:
         kind = result.claim.kind if result.claim else None
         volume = result.volume.estimate if result.claim and result.volume else 0.0
-        return cls(number, result.status.value, kind, result.level, volume, seconds)
+        width = None
+        if kind == "reaches-set" and result.final_extent:
+            shares = np.ptp(result.final_extent, axis=1) / np.ptp(result.model.system.box, axis=1)
+            width = max(float(shares.max()), 1e-9)
+        return cls(number, result.status.value, kind, result.level, volume, seconds, width)
 
     @property
     def merit(self) -> tuple[bool, bool, bool, float]:
-        """Meeting the system's requirements comes first, then the stronger claim, then the volume."""
-        return self.status == "proved", self.claim is not None, self.claim == "asymptotic", self.volume
+        """Meeting the system's requirements comes first, then the stronger claim, then the volume.
+
+        A final set half as wide is worth 7% of the volume.
+        """
+        worth = self.volume * (self.final_width or 1.0) ** -0.1
+        return self.status == "proved", self.claim is not None, self.claim == "asymptotic", worth
 
 
 def best_round(history: Sequence[RoundRecord]) -> RoundRecord:

@@ -21,6 +21,7 @@ from certkit.training.torch_graph import TorchGraph
 _CURVATURE_ROWS = 1000
 _CURVATURE_MEMORY = 0.7
 _STEP_LENGTHS = (1.0, 0.4, 0.1)
+_LONGEST_STEP = 0.5  # In any one weight. A one-sided loss would accept a leap far past where it ends.
 
 
 class Residual:
@@ -119,6 +120,7 @@ class LeastSquares:
     def _step(self, batches: Sequence[Batch], errors: list[Array]) -> list[Array]:
         start = np.concatenate([self.weights[node] for node in self.trained])
         direction = self._solve(self._linearise(batches, errors) + self.decay * start)
+        direction = direction / max(1.0, float(np.abs(direction).max()) / _LONGEST_STEP)
         loss = self._loss(start, errors)
         for length in _STEP_LENGTHS:
             vector = start - length * direction

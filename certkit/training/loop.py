@@ -200,7 +200,7 @@ class _Loop:
 
         states = self.store.states if self.trainer.settings.cegar else self.store.states[:0]
         rng = np.random.default_rng([self.record.seed, number])
-        model = self.trainer.propose(Round(number, rng, states, report, self._verify))
+        model = self.trainer.propose(Round(number, rng, states, report, self._verify, tuple(self.history)))
         if model is None:
             return "finished"
         if model.system is not self.trainer.system:

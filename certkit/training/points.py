@@ -76,15 +76,17 @@ class HardExamples:
     def __init__(self, source: PointSource, width: int, capacity: int) -> None:
         self.source, self.capacity = source, capacity
         self.rows, self.boosts = np.empty((0, width)), np.empty(0)
+        self.failing = 0
 
     def add(self, rows: Array, boost: float) -> None:
         self.rows = np.vstack([self.rows, rows])
         self.boosts = np.append(self.boosts, np.full(len(rows), boost))
 
-    def renew(
-        self, score: Callable[[Array], Array], fails: float, fresh: Array, rng: np.random.Generator
-    ) -> None:
-        """Keeps the worst of the old rows, their neighbours and `fresh` ones, and at most one in a cell."""
+    def renew(self, score: Callable[[Array], Array], fresh: Array, rng: np.random.Generator) -> None:
+        """Keeps the worst of the old rows, their neighbours and `fresh` ones, and at most one in a cell.
+
+        `score` is positive where the condition fails.
+        """
         parents = np.repeat(np.arange(len(self.rows)), np.where(self.boosts > 1.5, 8, 2))
         rows = np.vstack([self.rows, self.source.neighbours(self.rows[parents], rng), fresh])
         boosts = np.concatenate([self.boosts, self.boosts[parents], np.ones(len(fresh))])
@@ -94,5 +96,5 @@ class HardExamples:
         order = np.argsort(-scores)
         _, first = np.unique(self.source.cells(rows[order]), return_index=True)
         chosen = order[np.sort(first)[: self.capacity]]
-        self.rows = rows[chosen]
-        self.boosts = (boosts[chosen] * np.where(scores[chosen] > fails, 2.0, 0.85)).clip(1, _MOST_BOOST)
+        self.rows, self.failing = rows[chosen], int((scores[chosen] > 0).sum())
+        self.boosts = (boosts[chosen] * np.where(scores[chosen] > 0, 2.0, 0.85)).clip(1, _MOST_BOOST)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,6 +14,9 @@ from certkit.graph import Array
 from certkit.model import Model
 from certkit.result import Result
 from certkit.system.system import System
+
+if TYPE_CHECKING:
+    from certkit.training.history import RoundRecord
 
 
 class Settings(BaseModel):
@@ -35,6 +38,7 @@ class Round:
     `number` counts from 1. `rng` depends on the seed and `number` alone. `counterexamples` has a state in
     each row, oldest first. `report(step, steps, losses)` shows progress and lets the run's timeout end the
     round. `prove` verifies a model of the trainer's own, such as a local controller, outside the contest.
+    `history` tells how the earlier rounds went.
     """
 
     number: int
@@ -42,6 +46,7 @@ class Round:
     counterexamples: Array
     report: Callable[[int, int, Mapping[str, float]], None]
     prove: Callable[[Model], Result]
+    history: tuple[RoundRecord, ...] = ()
 
 
 class Trainer(ABC):

@@ -62,7 +62,7 @@ def command(
     from certkit.system.load import load_system
     from certkit.training.plugins import find_trainer, make_settings, read_settings
 
-    given = (read_settings(settings_file) if settings_file else {}) | dict(map(_setting, changes))
+    given = (read_settings(settings_file) if settings_file else {}) | dict(map(parse_setting, changes))
     plant = load_system(system)
     if plot:
         require_plot_path(plot, overwrite=force)
@@ -123,7 +123,7 @@ def report_run(run: Run, plot: Path | None, force: bool, as_json: bool) -> ExitS
     return ExitStatus.INTERRUPTED if run.ending == "interrupted" else status
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def parse_setting(text: str) -> tuple[str, Any]:
     """The value is TOML, and may also be a bare word or a list without its brackets."""
     name, equals, value = (part.strip() for part in text.partition("="))
     if not name or not equals:

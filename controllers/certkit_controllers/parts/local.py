@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.linalg
 
 from certkit.errors import InputError
+from certkit.graph import Array
 from certkit.training.ellipsoid import RegulatorEstimator
 from certkit.training.linear import Linearisation, Regulator
+from certkit.training.sampling import half_widths
 
 _SMALLEST = 0.15  # How far a faster regulator may shrink the ellipsoid, in length.
 
@@ -20,7 +23,18 @@ class LocalControl:
     regulator: Regulator
     floor: float
     level: float
+    slowest_rate: float
     fastest_rate: float
+
+    @property
+    def length(self) -> float:
+        """The geometric mean of the ellipsoid's semi-axes."""
+        return float(
+            np.sqrt(
+                self.level
+                / np.exp(np.linalg.slogdet(self.regulator.matrix)[1] / self.regulator.gain.shape[1])
+            )
+        )
 
 
 def choose_local(linearisation: Linearisation, speed_up: float, rng: np.random.Generator) -> LocalControl:
@@ -30,22 +44,40 @@ def choose_local(linearisation: Linearisation, speed_up: float, rng: np.random.G
     """
     system, (Q, R) = linearisation.system, linearisation.box_weights()
     estimator = RegulatorEstimator(system, rng)
-    options: list[tuple[float, LocalControl]] = []
-    slowest = 0.0
+
+    def measure(regulator: Regulator) -> LocalControl:
+        poles, band = linearisation.poles(regulator.gain), estimator.band(regulator.gain, regulator.matrix)
+        level = min(0.7 * band.level, max(regulator.unsaturated_level, 9 * band.floor) or np.inf)
+        rates = float(-poles.real.max()), float(np.abs(poles).max())
+        return LocalControl(regulator, band.floor, level if level > band.floor else 0.0, *rates)
+
+    options: list[LocalControl] = []
     for share in (0.0, 0.125, 0.25, 0.5, 1.0):
         try:
-            regulator = linearisation.lqr(Q, R, decay=share * speed_up * slowest)
+            regulator = linearisation.lqr(Q, R, share * speed_up * options[0].slowest_rate if options else 0)
+            balanced = replace(regulator, matrix=_balanced_matrix(linearisation, regulator.gain))
         except np.linalg.LinAlgError:
             break
-        poles, band = linearisation.poles(regulator.gain), estimator.band(regulator.gain, regulator.matrix)
-        slowest = slowest or float(-poles.real.max())
-        level = min(0.7 * band.level, max(regulator.unsaturated_level, 9 * band.floor) or np.inf)
-        if level > band.floor:
-            length = np.sqrt(level / np.exp(np.log(np.linalg.eigvalsh(regulator.matrix)).mean()))
-            options.append((length, LocalControl(regulator, band.floor, level, float(np.abs(poles).max()))))
-    if not options:
+        own, other = measure(regulator), measure(balanced)
+        options.append(other if other.length > 1.5 * own.length else own)
+    longest = max((local.length for local in options), default=0.0)
+    if not longest > 0:
         raise InputError(
             f"no LQR holds {system.name!r} near its equilibrium; narrow any uncertainty, or widen the inputs"
         )
-    longest = max(length for length, _ in options)
-    return next(local for length, local in reversed(options) if length >= _SMALLEST * longest)
+    return next(local for local in reversed(options) if local.length >= _SMALLEST * longest)
+
+
+def _balanced_matrix(linearisation: Linearisation, gain: Array) -> Array:
+    """A Lyapunov matrix in which fast and slow modes weigh alike. A stiff plant's LQR gives a needle."""
+    system, (Q, R) = linearisation.system, linearisation.box_weights()
+    scale = half_widths(system.box)
+    squares = np.outer(scale, scale)
+    loop = (linearisation.A - linearisation.B @ gain) * scale / scale[:, None]
+    root = scipy.linalg.sqrtm(system.time.discrete * np.eye(len(loop)) - loop).real
+    weight = root.T @ ((Q + gain.T @ R @ gain) * squares) @ root
+    if system.time.discrete:
+        matrix = scipy.linalg.solve_discrete_lyapunov(loop.T, weight)
+    else:
+        matrix = scipy.linalg.solve_continuous_lyapunov(loop.T, -weight)
+    return (matrix + matrix.T) / 2 / squares

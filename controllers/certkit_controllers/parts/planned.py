@@ -12,7 +12,7 @@ from certkit.graph import Array
 from certkit.model import Model
 from certkit.system.system import System
 from certkit.training.blending import Blend, blended_zubov
-from certkit.training.critic import CriticTrainer, features, T
+from certkit.training.critic import CriticTrainer, features
 from certkit.training.least_squares import Batch, LeastSquares, Residual
 from certkit.training.linear import linearise
 from certkit.training.networks import Candidate, Network, Weights
@@ -23,6 +23,8 @@ from certkit_controllers.parts.planner import Plan, plan
 from certkit_controllers.parts.settings import LdpSettings
 
 _EXAMPLES = 4000
+_DECAY = 1e-6
+_MOST_STRICTNESS = 30.0
 _SATURATED = 0.95  # Beyond this share of its limit a planned input is met by any larger command.
 
 
@@ -43,7 +45,15 @@ class PlannedLdp:
         )
         weights = self._initial(np.random.default_rng(0))
         self.candidate = Candidate(system, system.clip(command), certificate, weights)
-        self._trainer = CriticTrainer(self.candidate, blend, local.fastest_rate, local.floor)
+        self._trainer = CriticTrainer(
+            self.candidate,
+            blend,
+            local.fastest_rate,
+            local.floor,
+            rollout_steps=int(np.clip(20 * local.fastest_rate / local.slowest_rate, 3000, 30_000)),
+            margin=settings.margin,
+            relief=settings.relief,
+        )
         aim = graph.variable("aim", 3)  # The planned input, and whether to count errors above and below it.
         errors = (command - self._middle) * (1 / self._reach) - aim[0]
         misses = graph.relu(errors) * aim[1] - graph.relu(-errors) * aim[2]
@@ -55,16 +65,16 @@ class PlannedLdp:
         weights, rng = self.candidate.weights, round.rng
         imitation, critic = (
             self._imitation_batches(rng),
-            dict.fromkeys([*self.critic.variables, self._log_alpha], T["decay"]),
+            dict.fromkeys([*self.critic.variables, self._log_alpha], _DECAY),
         )
         if round.number == 1:
             weights.update(self._initial(rng))
-            solver = LeastSquares(weights, dict.fromkeys(self.actor.variables, T["ad0"]), rng)
+            solver = LeastSquares(weights, dict.fromkeys(self.actor.variables, 10 * _DECAY), rng)
             for step in range(0, 60, 10):
                 round.report(step, 60, solver.minimise(imitation, 10))
             self._trainer.fit(critic, 30, rng, round.report)
-        strictness = min(T["s0"] * T["sg"] ** (round.number - 1), T["smax"])
-        trained = critic | dict.fromkeys(self.actor.variables, T["ad"])
+        strictness = min(0.1 * 2 ** min(round.number, 10), _MOST_STRICTNESS)
+        trained = critic | dict.fromkeys(self.actor.variables, _DECAY)
         steps = self.settings.steps
         self._trainer.refine(trained, steps, strictness, round.counterexamples, rng, round.report, imitation)
         return self.candidate.model
@@ -89,7 +99,7 @@ class PlannedLdp:
         """Half of a node's stake decides whether it is drawn, and the other half is its importance."""
         roots = np.sqrt(self._plan.stakes)
         chosen = rng.choice(len(roots), min(_EXAMPLES, len(roots)), replace=False, p=roots / roots.sum())
-        states, importance = self._plan.states[chosen], roots[chosen] / roots[chosen].sum() * T["anchor"]
+        states, importance = self._plan.states[chosen], roots[chosen] / roots[chosen].sum()
         batches = []
         aims = (self._plan.inputs[chosen] - self._middle) / self._reach
         for residual, aim in zip(self._imitation, aims.T, strict=True):

@@ -11,18 +11,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
+import scipy.sparse.linalg
 
 from certkit import graph
 from certkit.graph import Array
 from certkit.native.function import Function
 from certkit.system.system import System
-from certkit.training.critic import T
 from certkit.training.rollouts import speed
 from certkit.training.sampling import half_widths
 from certkit_controllers.parts.local import LocalControl
 
 NODES_AN_AXIS = {1: 401, 2: 161, 3: 41, 4: 19}
 
+_ITERATIONS = 200
 _CELLS_A_STEP = 2.5
 _TIME_PRICE = 0.05  # Relative to the mean running cost. It keeps the last stretch from being slow.
 _SOFTNESS = 0.03  # Inputs that lose less than this share of a step's cost are averaged, for smoothness.
@@ -54,16 +55,16 @@ def plan(system: System, local: LocalControl, region_price: float) -> Plan:
     following, costs, mean_speed = _transitions(system, states, inputs, cells, local.fastest_rate)
     left, lost = _bring_back(system, following)
     moves, home = _interpolation(axes, following), nu <= max(0.25, nu.min())
-    scale = 20 / mean_speed
+    scale = 20 / min(mean_speed, local.slowest_rate)
     kept = np.exp(-costs / scale) * ~lost
-    value = _solve(moves, kept, home, np.zeros(len(states)))
+    value = _solve(moves, kept, home, len(axes))
     if (left & ~lost).any():
         mean_cost = np.average(-np.log(value.clip(1e-3)), weights=cells.prod(axis=1) * value)
         kept *= np.exp(-region_price * mean_cost * left)
-        value = _solve(moves, kept, home, np.zeros(len(states)))
+        value = _solve(moves, kept, home, len(axes))
     worth = kept * (moves @ value).reshape(kept.shape) + 1e-300
     regret = np.log(worth.max(axis=0) / worth) * scale / costs.min(axis=0)
-    shares = np.exp(-regret / T["soft"])
+    shares = np.exp(-regret / _SOFTNESS)
     best = np.einsum("ak,akm->km", shares / shares.sum(axis=0), inputs)
     stakes = np.where(nu < 1, 0.3, 0.05 + np.log1p(regret.mean(axis=0).clip(0, 20)))
     return Plan(states, best, stakes * (value + 1e-4) ** 0.5)
@@ -145,12 +146,16 @@ def _interpolation(axes: list[Array], points: Array) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(flat), points.shape[1]))
 
 
-def _solve(moves: scipy.sparse.csr_array, kept: Array, home: np.ndarray, value: Array) -> Array:
+def _solve(moves: scipy.sparse.csr_array, kept: Array, home: np.ndarray, dimension: int) -> Array:
     """Modified policy iteration, rising from below."""
-    nodes = np.arange(len(value))
-    for _ in range(300):
+    nodes, value = np.arange(len(home)), np.zeros(len(home))
+    for iteration in range(_ITERATIONS):
         chosen = (kept * (moves @ value).reshape(kept.shape)).argmax(axis=0)
         policy, factors, before = moves[chosen * len(value) + nodes], kept[chosen, nodes], value
+        if dimension <= 2 and iteration >= 60 and iteration % 8 == 0:
+            # A stiff plant is still far from done. In the plane its policy can be evaluated exactly.
+            matrix = scipy.sparse.eye_array(len(home)) - policy * (factors * ~home)[:, None]
+            value = scipy.sparse.linalg.spsolve(matrix.tocsc(), home * 1.0).clip(0, 1)
         for _ in range(20):
             value = np.where(home, 1.0, factors * (policy @ value))
         if np.abs(value - before).max() < 1e-5:
