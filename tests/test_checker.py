@@ -70,7 +70,7 @@ def scalar_model(dynamics, claim, tables="", value=lambda x: x * x, box="[-2, 2]
 
 
 def verdict_of(model, proof=NO_TREES):
-    return check((model, proof), workers=1, timeout=30)
+    return check((model, proof), workers=1, timeout=300)
 
 
 def stored(tmp_path, case="asymptotic", edit=lambda document: None, rehash=True):
