@@ -66,7 +66,7 @@ MUTANTS = [
     Mutant("a jump counts as defined", TRAPS, "native/curves.py",
            "return select(holds_zero, math.nan, least), most", "return least, most"),
     Mutant("no contraction at the equilibrium", TRAPS, "proof/conditions.py",
-           "reduce(graph.maximum, excess)", "graph.constant(-1.0)"),
+           "target.box, excess(i),", "target.box, graph.constant(-1.0),"),
     Mutant("no image of the ball", DISCRETE, "proof/ball.py", "    if loop.discrete:", "    if False:"),
     Mutant("open boxes count at a timeout", FIGURES, "native/backend.py",
            "state.proved_level", "state.level"),

@@ -1,4 +1,4 @@
-"""The thesis's certificates and its dual policy, as graphs: the same ones are trained, proved and exported."""
+"""The thesis's certificates and its dual policy, as the graphs that are trained, proved and exported."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ class CriticTrainer:
         relief: float = 30.0,
     ) -> None:
         self.candidate, system, weights = candidate, candidate.system, candidate.weights
-        self._source = source = source or PointSource(system, blend, max(1e-3, 2 * floor / blend.level))
+        self.source = source = source or PointSource(system, blend, max(1e-3, 2 * floor / blend.level))
         self._rollout_steps = rollout_steps
         self._rollout_count = int(np.clip(_ROLLOUTS * 6000 // rollout_steps, _ROLLOUTS // 4, _ROLLOUTS))
         self._hard = HardExamples(source, source.width, 2500)
@@ -147,7 +147,7 @@ class CriticTrainer:
         report: Report,
         also: Sequence[Batch] = (),
     ) -> None:
-        """`strictness` weighs the conditions against the region's size. `also` are the caller's own losses."""
+        """`strictness` weighs the conditions against the region's size. `also` are further losses."""
         home, lengths, away = self._simulate(rng)
         goals = [
             self._shape_batch(home[::3], lengths[::3], 0.3),
@@ -189,9 +189,9 @@ class CriticTrainer:
 
     def _simulate(self, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """States that converge, the lengths of their trajectories, and states that do not."""
-        points = self._source.spread(self._rollout_count, rng)
+        points = self.source.spread(self._rollout_count, rng)
         endings = self._rollouts(self.candidate.weights, points, self._rollout_steps)
-        states = points[:, : self._source.n]
+        states = points[:, : self.source.n]
         return states[endings.arrived], endings.integral[endings.arrived], states[~endings.arrived]
 
     def _shape_batch(self, states: Array, lengths: Array, importance: float) -> Batch:
@@ -202,16 +202,16 @@ class CriticTrainer:
         system = self.candidate.system
         points = sampling.with_uncertainty(system, np.repeat(counterexamples[-50:], 4, axis=0), rng)
         self._hard.add(points, 30.0)
-        gaps = np.abs(points[:, : self._source.n, None] - system.box) / np.ptp(system.box, axis=1)[:, None]
+        gaps = np.abs(points[:, : self.source.n, None] - system.box) / np.ptp(system.box, axis=1)[:, None]
         for row, axis, side in np.argwhere(gaps < 1e-9):
-            normal = np.eye(self._source.n)[axis] * (2 * side - 1)
+            normal = np.eye(self.source.n)[axis] * (2 * side - 1)
             self._hard_faces.add(np.append(points[row], normal)[None], 30.0)
 
     def _conditions(self, strictness: float, rng: np.random.Generator) -> list[Batch]:
         return [
-            self._condition(self._decrease, self._hard, self._source.spread, _POINTS, strictness, rng),
+            self._condition(self._decrease, self._hard, self.source.spread, _POINTS, strictness, rng),
             self._condition(
-                self._boundary, self._hard_faces, self._source.faces, _FACE_POINTS, strictness, rng
+                self._boundary, self._hard_faces, self.source.faces, _FACE_POINTS, strictness, rng
             ),
         ]
 
@@ -235,5 +235,5 @@ class CriticTrainer:
         return Batch(residual, self._inputs(rows, shares), strictness * boosts / _POINTS)
 
     def _inputs(self, rows: Array, shares: Array | float) -> Array:
-        flow = [self._flow(rows[:, : self._source.width])] if self._flow else []
+        flow = [self._flow(rows[:, : self.source.width])] if self._flow else []
         return np.column_stack([rows, *flow, np.broadcast_to(shares, len(rows))])

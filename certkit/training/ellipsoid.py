@@ -16,7 +16,7 @@ from certkit.training import sampling
 
 @dataclass(frozen=True)
 class Band:
-    """No sample with floor < V < level broke a condition. The floor is 0 unless uncertainty moves the rest."""
+    """No sample with floor < V < level broke a condition. The floor is 0 unless the equilibrium moves."""
 
     floor: float
     level: float

@@ -25,7 +25,7 @@ _LONGEST_STEP = 0.5  # In any one weight. A one-sided loss would accept a leap f
 
 
 class Residual:
-    """A scalar graph of `inputs` and of the weights. A one-sided residual counts only where it is positive."""
+    """A scalar graph of `inputs` and of the weights. A one-sided one counts only where it is positive."""
 
     def __init__(
         self, name: str, node: Node, inputs: Sequence[Node], weights: Weights, one_sided: bool
@@ -93,7 +93,7 @@ class Batch:
 
 
 class LeastSquares:
-    """Changes the `trained` entries of `weights` in place. `trained` gives the price of each one's squared norm.
+    """Changes the `trained` entries of `weights` in place. `trained` prices their squared norms.
 
     The gradient is exact. The curvature is a running mean over samples of the rows, which is cheaper and also
     remembers one-sided residuals that were positive a moment ago.

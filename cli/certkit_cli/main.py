@@ -20,6 +20,7 @@ from certkit_cli.errors import ExitStatus, report_failure
 COMMANDS = {
     "verify": ("certkit_cli.verify", "Prove the largest region of a controller and its certificate."),
     "train": ("certkit_cli.train", "Train a controller and its certificate, and prove its region."),
+    "certify": ("certkit_cli.certify", "Learn a certificate for a trained policy, and prove its region."),
     "check": ("certkit_cli.check", "Replay a certificate's proof with the independent checker."),
     "evaluate": ("certkit_cli.evaluate", "Compare controllers by simulation: cost, convergence and steps."),
     "reproduce": ("certkit_cli.reproduce", "Reproduce the thesis's tables and figures in one report."),

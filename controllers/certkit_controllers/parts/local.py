@@ -59,7 +59,8 @@ def choose_local(linearisation: Linearisation, speed_up: float, rng: np.random.G
         except np.linalg.LinAlgError:
             break
         own, other = measure(regulator), measure(balanced)
-        options.append(other if other.length > 1.5 * own.length else own)
+        stiff = own.fastest_rate > 10 * own.slowest_rate
+        options.append(other if stiff and other.length > own.length else own)
     longest = max((local.length for local in options), default=0.0)
     if not longest > 0:
         raise InputError(

@@ -1,4 +1,4 @@
-"""The default LDP: the actor imitates a plan, and then it and the critic are refined until the proof holds."""
+"""The default LDP: the actor imitates a plan, then it and the critic are refined until the proof holds."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from certkit.training.networks import Candidate, Network, Weights
 from certkit.training.sampling import half_widths
 from certkit.training.trainer import Round
 from certkit_controllers.parts.local import choose_local
-from certkit_controllers.parts.planner import Plan, plan
+from certkit_controllers.parts.planner import NODES_AN_AXIS, Plan, follow_regulator, plan
 from certkit_controllers.parts.settings import LdpSettings
 
 _EXAMPLES = 4000
@@ -93,13 +93,19 @@ class PlannedLdp:
 
     @cached_property
     def _plan(self) -> Plan:
-        return plan(self.system, self.local, self.settings.region_price)
+        if self.settings.teacher == "plan" and len(self.system.states) in NODES_AN_AXIS:
+            return plan(self.system, self.local, self.settings.region_price)
+        points = self._trainer.source.spread(5 * _EXAMPLES, np.random.default_rng(0))
+        return follow_regulator(self.local, points[:, : len(self.system.states)])
 
     def _imitation_batches(self, rng: np.random.Generator) -> Sequence[Batch]:
         """Half of a node's stake decides whether it is drawn, and the other half is its importance."""
         roots = np.sqrt(self._plan.stakes)
         chosen = rng.choice(len(roots), min(_EXAMPLES, len(roots)), replace=False, p=roots / roots.sum())
-        states, importance = self._plan.states[chosen], roots[chosen] / roots[chosen].sum()
+        states, importance = (
+            self._plan.states[chosen],
+            roots[chosen] * (self._plan.authority / roots[chosen].sum()),
+        )
         batches = []
         aims = (self._plan.inputs[chosen] - self._middle) / self._reach
         for residual, aim in zip(self._imitation, aims.T, strict=True):

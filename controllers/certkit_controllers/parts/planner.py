@@ -24,6 +24,7 @@ from certkit_controllers.parts.local import LocalControl
 NODES_AN_AXIS = {1: 401, 2: 161, 3: 41, 4: 19}
 
 _ITERATIONS = 200
+_EFFORT = 0.2  # Without a cost in the system: the price of a full input, beside a state at its limit.
 _CELLS_A_STEP = 2.5
 _TIME_PRICE = 0.05  # Relative to the mean running cost. It keeps the last stretch from being slow.
 _SOFTNESS = 0.03  # Inputs that lose less than this share of a step's cost are averaged, for smoothness.
@@ -31,11 +32,15 @@ _SOFTNESS = 0.03  # Inputs that lose less than this share of a step's cost are a
 
 @dataclass(frozen=True)
 class Plan:
-    """For each node of the grid: the best inputs, and how much it matters to apply them."""
+    """For each state: the best inputs, and how much it matters to apply them.
+
+    `authority` is the weight of the plan as a whole, beside the losses of the certificate.
+    """
 
     states: Array
     inputs: Array
     stakes: Array
+    authority: float = 1.0
 
 
 def plan(system: System, local: LocalControl, region_price: float) -> Plan:
@@ -49,9 +54,7 @@ def plan(system: System, local: LocalControl, region_price: float) -> Plan:
     offsets = states - system.equilibrium_state
     nu = np.einsum("ki,ij,kj->k", offsets, local.regulator.matrix, offsets) / local.level
     inputs = np.repeat(_choices(system)[:, None], len(states), axis=1)
-    inputs[:, nu < 1] = np.clip(
-        system.equilibrium_input - offsets[nu < 1] @ local.regulator.gain.T, *system.input_box.T
-    )
+    inputs[:, nu < 1] = _regulator_inputs(local, states[nu < 1])
     following, costs, mean_speed = _transitions(system, states, inputs, cells, local.fastest_rate)
     left, lost = _bring_back(system, following)
     moves, home = _interpolation(axes, following), nu <= max(0.25, nu.min())
@@ -68,6 +71,16 @@ def plan(system: System, local: LocalControl, region_price: float) -> Plan:
     best = np.einsum("ak,akm->km", shares / shares.sum(axis=0), inputs)
     stakes = np.where(nu < 1, 0.3, 0.05 + np.log1p(regret.mean(axis=0).clip(0, 20)))
     return Plan(states, best, stakes * (value + 1e-4) ** 0.5)
+
+
+def follow_regulator(local: LocalControl, states: Array) -> Plan:
+    """The clipped LQR as a plan. Little is at stake, so training is free to improve on it."""
+    return Plan(states, _regulator_inputs(local, states), np.ones(len(states)), 0.03)
+
+
+def _regulator_inputs(local: LocalControl, states: Array) -> Array:
+    system = local.regulator.system
+    return graph.evaluate([system.clip(local.regulator.controller)], {system.x: states})[0]
 
 
 def _axes(system: System, local: LocalControl) -> list[Array]:
@@ -98,10 +111,11 @@ def _transitions(
 ) -> tuple[Array, Array, float]:
     """For each choice and node: the next state and the step's cost. Then the typical speed."""
     x, u, length = system.x, system.u, graph.variable("length", 1)
+    effort = (u - system.equilibrium_input) * (1 / half_widths(system.input_box))
     offset = (x - system.equilibrium_state) * (1 / half_widths(system.box))
     evolution, cost = (
         system.nominal(system.evolution),
-        system.nominal(system.cost or graph.dot(offset, offset)),
+        system.nominal(system.cost or graph.dot(offset, offset) + _EFFORT * graph.dot(effort, effort)),
     )
     rows = np.concatenate([np.broadcast_to(states, (len(inputs), *states.shape)), inputs], axis=2)
     rows = rows.reshape(-1, rows.shape[2])

@@ -43,9 +43,12 @@ class LdpSettings(ActorCriticSettings):
     critic: Layers = Field(default=[24, 24], description="widths of the critic's hidden layers")
     beta: float = Field(default=0.5, gt=0, lt=1, description="the networks' share at the local set's edge")
     blended_critic: bool = Field(default=True, description="blend the critic as well as the policy")
+    teacher: Literal["plan", "lqr"] = Field(
+        default="plan", description="what the actor imitates; above four states always the LQR"
+    )
     speed_up: float = Field(default=2.0, ge=0, description="how much faster than Bryson's the local LQR is")
-    margin: float = Field(default=0.05, gt=0, description="the least fall of V along a long trajectory")
-    relief: float = Field(default=30.0, gt=0, description="how soon above the level V is free to rise")
+    margin: float = Field(default=0.1, gt=0, description="the least fall of V along a long trajectory")
+    relief: float = Field(default=15.0, gt=0, description="how soon above the level V is free to rise")
     region_price: float = Field(
         default=0.5, ge=0, description="mean costs that it is worth to keep one run in the box"
     )

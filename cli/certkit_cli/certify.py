@@ -1,0 +1,95 @@
+"""`certkit certify`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from certkit_cli import options
+from certkit_cli.errors import ExitStatus
+from certkit_cli.output import one_line
+from certkit_cli.train import TrainingDisplay, new_folder, parse_setting, report_run
+
+if TYPE_CHECKING:
+    from certkit.certification.certify import Certification
+
+
+@click.command()
+@click.argument("policy", required=False, type=options.FILE)
+@options.system
+@click.option(
+    "--certificate",
+    type=click.Choice(["quadratic", "zubov", "blended"], case_sensitive=False),
+    help="The kind of V.  [default: the better of quadratic and blended]",
+)
+@click.option(
+    "--set", "changes", multiple=True, metavar="NAME=VALUE", help="A setting, such as hidden=32,32."
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N")
+@click.option("--out", type=options.FILE, metavar="DIR", help="The run's folder.  [default: new, in runs/]")
+@click.option("--resume", is_flag=True, help="Continue the run in --out. Repeat its other options.")
+@options.eps
+@options.backend
+@options.counterexamples
+@options.timeout
+@options.plot
+@click.option("--force", is_flag=True, help="Replace the plot if it exists. A run is never replaced.")
+@options.as_json
+def command(
+    policy: Path | None,
+    system: str | None,
+    changes: tuple[str, ...],
+    out: Path | None,
+    plot: Path | None,
+    force: bool,
+    as_json: bool,
+    **run_options: Any,
+) -> ExitStatus:
+    """Find where the loop under POLICY settles, learn a certificate, and prove the largest region.
+
+    POLICY is an ONNX file, and is not changed. Leave it out for a system with no inputs. The best round is
+    written to DIR/model.onnx and DIR/certificate.json, and is kept on Ctrl-C.
+    """
+    from certkit.certification.loading import frozen_model
+    from certkit.plot import require_plot_path
+
+    settings = dict(map(parse_setting, changes))
+    model = frozen_model(policy, system)
+    if plot:
+        require_plot_path(plot, overwrite=force)
+    if out is None and not run_options["resume"]:
+        out = new_folder(f"{model.system.name}-certify")
+
+    from certkit.certification.certify import certify
+
+    with TrainingDisplay() as display:
+        found = certify(model, settings=settings, out=out, progress=display.show, **run_options)
+    status = report_run(found, plot, force, as_json)
+    for line in () if as_json else _closing_lines(found):
+        click.echo(one_line(line))
+    return status
+
+
+def _closing_lines(found: Certification) -> list[str]:
+    basin, volume, system = found.basin, found.result.volume, found.model.system
+    size, lines = {1: "length", 2: "area"}.get(len(system.states), "volume"), []
+    if basin:
+        values = ", at each of the uncertain values tried" if system.uncertain else ""
+        line = (
+            f"Simulated {size}: {basin.volume:.4g} +- {basin.error:.2g} stays in the box and arrives{values}."
+        )
+        if basin.undecided > basin.error:
+            line += f" Another {basin.undecided:.3g} stays in it, but settles elsewhere or too slowly."
+        lines.append(line)
+    elif found.settling.is_too_stiff:
+        lines.append(f"The loop's poles are too far apart to simulate its {size}.")
+    if volume and found.share:
+        lines.append(
+            f"The proved region's {size}, about {volume.estimate:.4g}, is {found.share:.1%} of that."
+        )
+    notice = found.settling.notice
+    if notice and notice not in found.result.reason:
+        lines.append(f"Note: {notice}.")
+    return lines
