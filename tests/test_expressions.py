@@ -104,6 +104,8 @@ def test_users_names_win():
         ("-x\u00b2 + x\u207b\u00b9", "-x^2 + x^-1"),
         ("x\u00a0+\n\t1", "x + 1"),
         ("x**2", "x^2"),
+        ("x\u00b2^3 + 2^x\u00b2", "(x^2)^3 + 2^(x^2)"),
+        ("max(0,5*x) + min(x,0, 5)", "max(0, 5*x) + min(x, 0, 5)"),
     ],
 )
 def test_pasted_typography_means_the_same(typed, clean):
@@ -120,6 +122,8 @@ def test_pasted_typography_means_the_same(typed, clean):
         ("np.sin(x)", "no module"),
         ("Sin(x)", "did you mean 'sin'"),
         ("0,5*x", "decimals with a point"),
+        ("max(x, 0,5)", "decimals with a point"),
+        ("x\u00b2 \u00b3", r"with \^"),
         ("x\u207f", "unexpected"),
         ("(x", "not closed"),
         ("x +", "ends early"),

@@ -200,6 +200,11 @@ MISTAKES = [
     (SMALL + '[policy]\nobservation = ["u"]', "depends on an input"),
     (SMALL.replace("[-2, 2]", '[-2, "top"]').replace("- x", "- k*x") + UNCERTAIN, "a limit cannot depend"),
     (SMALL + UNCERTAIN + '[time]\nmodel = "euler"\nsample_time = "top"', "the uncertain 'k'"),
+    (SMALL + UNCERTAIN + '[policy]\naction = "top*y[0]"', "action: .* nominal value of 'k'"),
+    (
+        SMALL.replace("u - x", "u - x + n") + '[disturbances]\nn = [-1, 1]\n[policy]\nobservation = "x + n"',
+        "observation: .* nominal value of 'n'",
+    ),
     (SMALL + "[time]\nsample_time = 0.1", "needs a discrete model"),
     (SMALL + '[time]\nmodel = "rk4"', "add sample_time"),
     (SMALL + '[time]\nmodel = "rk45"', "'rk4'"),

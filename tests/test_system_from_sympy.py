@@ -74,6 +74,7 @@ def test_deep_and_shared_terms_keep_the_text_small():
         ([sympy.Symbol("e") * x], "unknown symbol 'e'"),
         ([sympy.floor(x)], "floor is not supported"),
         ([sympy.I * x], "finite real numbers"),
+        ([sympy.Function("x")(sympy.Symbol("t") - 1)], "delays are not supported"),
         ([x, x], "2 equation"),
         ([object()], "not a number"),
     ],

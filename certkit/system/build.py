@@ -8,6 +8,7 @@ from certkit.graph import Node
 from certkit.system import tables
 from certkit.system.equilibrium import declared_equilibrium
 from certkit.system.expression import outputs_in, parse_expression
+from certkit.system.names import canonical
 from certkit.system.scope import Scope
 from certkit.system.system import Axis, PolicyWiring, Requirements, Simulation, System, TimeModel
 from certkit.system.terms import Terms, by_position, located, position
@@ -38,7 +39,7 @@ def build_system(file: tables.SystemFile, text: str) -> System:
         equilibrium_input=equilibrium[n:],
         uncertain=terms.uncertain,
         time=time,
-        policy=_policy(file.policy, terms),
+        policy=_policy(file.policy, terms, dynamics),
         require=_requirements(file.require, terms),
         cost=cost,
         simulation=_simulation(file.simulation, terms, time),
@@ -87,11 +88,11 @@ def _time_model(table: tables.Time, terms: Terms) -> TimeModel:
         return TimeModel(table.model, terms.positive(table.sample_time))
 
 
-def _policy(table: tables.Policy, terms: Terms) -> PolicyWiring:
+def _policy(table: tables.Policy, terms: Terms, dynamics: list[Node]) -> PolicyWiring:
     observation = action = None
     if table.observation:
         with located("[policy] observation"):
-            observation = _wiring(table.observation, terms, None)
+            observation = _wiring(table.observation, terms, None, dynamics)
     if table.action:
         with located("[policy] action"):
             if len(table.action) != len(terms.inputs):
@@ -101,14 +102,24 @@ def _policy(table: tables.Policy, terms: Terms) -> PolicyWiring:
             size = max(map(outputs_in, table.action))
             if not size:
                 raise InputError("the network's output is never used; write y[0] for its first entry")
-            action = _wiring(table.action, terms, graph.variable("y", size))
+            action = _wiring(table.action, terms, graph.variable("y", size), dynamics)
     return PolicyWiring(observation, action, table.output)
 
 
-def _wiring(expressions: list[str], terms: Terms, outputs: Node | None) -> Node:
+def _wiring(expressions: list[str], terms: Terms, outputs: Node | None, dynamics: list[Node]) -> Node:
     vector = graph.concat(parse_expression(each, terms.nominal, outputs) for each in expressions)
     if graph.variable("u", len(terms.inputs)) in graph.topological([vector]):
         raise InputError("this depends on an input, which the policy has yet to give; use the states")
+    # A nominal value serves as the controller's model of the plant. Anything else is meant as noise or as an
+    # uncertain gain, which the claim would list although no proof had covered it.
+    used = terms.uncertain_in(expressions, outputs)
+    plant = set(graph.topological(dynamics)) if used else set()
+    for axis in terms.uncertain:
+        if axis.name in used and (axis.varies or terms.actual.names[canonical(axis.name)] not in plant):
+            raise InputError(
+                f"the policy sees only the nominal value of {axis.name!r}, so a proof would not cover its "
+                "range here; write its effect in [dynamics], or use a fixed number"
+            )
     return vector
 
 

@@ -2,7 +2,7 @@
 
 sum     = product (("+" | "-") product)*
 product = signed (("*" | "/") signed)*
-signed  = ("+" | "-") signed | atom ("^" signed)?
+signed  = ("+" | "-") signed | atom raised? ("^" signed)?
 atom    = number | name | name "(" sum ("," sum)* ")" | "y" "[" number "]" | "(" sum ")"
 """
 
@@ -27,6 +27,7 @@ _REMEDIES = {
     "{": "group with round brackets",
     "|": "write abs(...)",
     ")": "check the brackets",
+    "raised": "write this power with ^ and brackets",
     "\u221a": "write sqrt(...)",
     "\u00b0": "write angles in radians, such as 30*pi/180",
     **dict.fromkeys("<>?", "write conditions with min, max, abs or sign"),
@@ -114,6 +115,8 @@ class _Parser:
             node = self.signed() if token.kind == "+" else self.scope.negate(self.signed())
         else:
             node = self.atom()
+            if raised := self.accept("raised"):
+                node = self.scope.power(node, self.scope.number(exact_number(raised.text)))
             if self.accept("^"):
                 node = self.scope.power(node, self.signed())
         self.depth -= 1
@@ -134,9 +137,19 @@ class _Parser:
     def named(self, name: str) -> Node:
         if self.accept("("):
             arguments = [self.sum()]
-            while self.accept(","):
+            decimal_comma = False
+            while (before := self.previous) and (comma := self.accept(",")):
+                decimal_comma |= (
+                    before.kind == self.next.kind == "number" and self.next.start == comma.start + 1
+                )
                 arguments.append(self.sum())
             self.expect(")")
+            # Other functions notice an argument too many.
+            if decimal_comma and name in ("min", "max") and len(arguments) > 2:
+                raise InputError(
+                    f"a comma between digits in {name}(...) is ambiguous; write decimals with a point, "
+                    "and a space between arguments"
+                )
             return self.scope.call(name, arguments)
         if name == "y" and self.outputs and self.accept("["):
             index = _index(self.next)

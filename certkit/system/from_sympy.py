@@ -107,7 +107,11 @@ def _plain(value: Any) -> Any:
 def _name(symbol: Any) -> str:
     if isinstance(symbol, sympy.Derivative):
         return _name(symbol.expr) + "_" + "d" * symbol.derivative_count + "ot"
-    return symbol.name if isinstance(symbol, AppliedUndef) else str(symbol)
+    if not isinstance(symbol, AppliedUndef):
+        return str(symbol)
+    if len(symbol.args) != 1 or not symbol.args[0].is_Symbol:
+        raise InputError(f"{quoted(str(symbol))} is not a function of time alone; delays are not supported")
+    return str(symbol.name)
 
 
 def _key(name: str) -> str:

@@ -85,11 +85,11 @@ class Terms:
             raise InputError(f"{quoted(expression)} is not above zero; give a positive value")
         return self.constant(expression)
 
-    def uncertain_in(self, expressions: Iterable[str]) -> list[str]:
+    def uncertain_in(self, expressions: Iterable[str], outputs: Node | None = None) -> list[str]:
         """The uncertain quantities that the expressions depend on, directly or through other names."""
         if not self.uncertain:
             return []
-        nodes = set(graph.topological(parse_expression(each, self.actual) for each in expressions))
+        nodes = set(graph.topological(parse_expression(each, self.actual, outputs) for each in expressions))
         return [axis.name for axis in self.uncertain if self.actual.names[canonical(axis.name)] in nodes]
 
     def ends(self, axis: Axis) -> tuple[float, float]:

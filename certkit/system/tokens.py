@@ -29,7 +29,7 @@ _TOKEN = re.compile(
 
 
 class Token(NamedTuple):
-    """`kind` is "number", "name", "end" or the symbol itself. `start` counts characters from 0."""
+    """`kind` is "number", "name", "raised", "end" or the symbol itself. `start` counts characters from 0."""
 
     kind: str
     text: str
@@ -40,8 +40,7 @@ def tokenize(expression: str) -> Iterator[Token]:
     for match in _TOKEN.finditer(expression.translate(_TYPOGRAPHY)):
         text, start = match.group(), match.start()
         if match.lastgroup == "raised":
-            yield Token("^", "^", start)
-            yield Token("number", canonical(text).translate(_TYPOGRAPHY), start)
+            yield Token("raised", canonical(text).translate(_TYPOGRAPHY), start)
         elif match.lastgroup == "name":
             yield Token("name", canonical(text[: MAX_NAME_LENGTH + 1]), start)
         elif match.lastgroup == "number":
