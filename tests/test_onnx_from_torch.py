@@ -8,6 +8,8 @@ from certkit.errors import InputError
 from certkit.onnx.from_torch import model_from_torch
 from onnx_support import plant
 
+FIRST = (torch.tensor([0]),)
+
 
 class Wrapped(nn.Module):
     def __init__(self, function, *layers):
@@ -99,6 +101,12 @@ def test_weights_are_exact_and_an_offset_keeps_its_exact_zero():
     assert graph.exact_values(graph.substitute([model.controller], {system.x: [0, 0]})[0]) == [0]
 
 
+def test_integers_and_truth_values_keep_torch_s_types():
+    truth = torch.tensor([True])
+    policy, system = Wrapped(lambda net, x: 2 ** x[:, :1] * (truth + truth)), plant()
+    assert_same(policy, model_from_torch(system, policy).controller, system)
+
+
 def test_the_policy_table_applies():
     system = plant(policy='observation = ["x0", "x1", "x0*x1"]\naction = ["2*y[0]"]\noutput = "1"')
     policy = Wrapped(lambda net, x: (torch.rand_like(x), net(x)), nn.Linear(3, 1))
@@ -117,6 +125,11 @@ def test_the_policy_table_applies():
         (Wrapped(lambda net, x: (x + torch.randn_like(x)).sum(1)), "random"),
         (Wrapped(lambda net, x: x.floor().sum(1)), "aten.floor"),
         (Wrapped(lambda net, x: x.long().sum(1)), "rounds"),
+        (Wrapped(lambda net, x: x.sum(1, dtype=torch.int64).float()), "rounds"),
+        (
+            Wrapped(lambda net, x: x.where((x > 0).index_put(FIRST, torch.tensor(False)), 0).sum(1)),
+            "writes into",
+        ),
         (Wrapped(lambda net, x: x.sum(1) * torch.nan), "NaN"),
         (Wrapped(lambda net, x: (x - x.mean(0)).sum(1)), "mixes the rows"),
         (Wrapped(lambda net, x: (x, x)), "returns 2 values"),

@@ -165,6 +165,7 @@ def test_rows_of_a_fixed_batch_must_not_mix(tmp_path, body):
         (f"{floats('w', (2, 1), 1, 'inf')} y = MatMul(x, w)", "NaN or infinite"),
         (f"{floats('w', (), 'nan')} y = Clip(x, w)", "NaN or infinite"),
         (f"{floats('w', (3, 1))} y = MatMul(x, w)", r"shapes \[1, 2\] and \[3, 1\]"),
+        (f"{ints('b', 2)} p = Pow(b, x) y = Cast <to = 1> (p)", "not supported on integers"),
         (f"{floats('p', (), 1e30)} y = Pow(x, p)", "exponent is above"),
         (f"{ints('s', 10**9, 10**9, 2)} y = Expand(x, s)", "malformed|above the limit"),
         (f"{ints('s', 10**5, 10**5)} y = ConstantOfShape(s)", "above the limit"),

@@ -123,7 +123,7 @@ def arccos(x: Any) -> Tensor:
 
 
 def power(base: Any, exponent: Any) -> Tensor:
-    if all_integers(base, exponent):
+    if all_integers(base):  # The result has the type of the base.
         raise Refusal("it is not supported on integers")
     exponents = real(exponent)
     if isinstance(exponent, Tensor) and (exact := exponent.exact) is not None:

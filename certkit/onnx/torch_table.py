@@ -28,7 +28,7 @@ _SAME_AS_ONNX = {
     **{name.lower(): name for name in ("Abs", "Neg", "Exp", "Log", "Sqrt", "Erf", "Sign", "Reciprocal")},
     **{name.lower(): name for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh")},
     **{name.lower(): name for name in ("Asinh", "Atanh", "Sigmoid", "Relu", "Mish", "HardSwish", "Gelu")},
-    **{"mul": "Mul", "pow": "Pow", "minimum": "Min", "maximum": "Max", "where": "Where", "clamp": "Clip"},
+    **{"mul": "Mul", "minimum": "Min", "maximum": "Max", "where": "Where", "clamp": "Clip"},
     **{"gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual", "eq": "Equal"},
     **{"logical_not": "Not", "logical_and": "And", "logical_or": "Or", "mm": "MatMul", "bmm": "MatMul"},
 }
@@ -43,6 +43,18 @@ def from_torch_tensor(tensor: torch.Tensor) -> Any:
 
 def apply_operator(target: Any, args: Any, kwargs: dict[str, Any], example: Any) -> Any:
     """`example` is a tensor with the result's shape and type, but no values."""
+    result = _applied(target, args, kwargs, example)
+    if isinstance(example, torch.Tensor) and not example.is_floating_point():
+        # The readers know no types, but torch converts, as in sum(dtype=int) or True + True.
+        return (
+            result
+            if isinstance(result, Condition) and example.dtype == torch.bool
+            else _converted(result, example)
+        )
+    return result
+
+
+def _applied(target: Any, args: Any, kwargs: dict[str, Any], example: Any) -> Any:
     if target is operator.getitem:
         return args[0][args[1]]
     library, _, name = str(target).partition(".")
@@ -77,7 +89,7 @@ def _operand(value: Any) -> Any:
 def _converted(x: Any, example: Any) -> Any:
     if example.is_floating_point():
         return conditions.indicator(x) if isinstance(x, Condition) else real(x)
-    if not isinstance(x, np.ndarray):
+    if not isinstance(x, np.ndarray | np.generic):
         raise Refusal("it rounds a real number to an integer or a truth value")
     return torch.tensor(x).to(example.dtype).numpy()
 
@@ -85,6 +97,8 @@ def _converted(x: Any, example: Any) -> Any:
 def _moved(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Lets torch itself move the indices. As doubles, they are told apart from integer arguments."""
     if isinstance(args[0], Condition):
+        if any(word in str(target) for word in ("put", "scatter", ".copy")):
+            raise Refusal("it writes into the result of a comparison; use torch.where")
         return args[0].moved(lambda index: _moved(target, (index, *args[1:]), kwargs))
     tensors: list[Tensor] = []
     map_aggregate(args, lambda arg: tensors.append(arg) if isinstance(arg, Tensor) else None)
@@ -158,6 +172,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "add": _scaled("Add"),
     "sub": _scaled("Sub"),
     "div": lambda a, b: READERS["Div"](real(a), real(b)),
+    "pow": lambda a, b: READERS["Pow"](real(a), _operand(b)),
     "linear": _linear,
     "addmm": lambda c, a, b, beta=1, alpha=1: layers.gemm(a, b, c, alpha=alpha, beta=beta),
     "sum": _reduction("ReduceSum"),
