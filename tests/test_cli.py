@@ -253,6 +253,24 @@ def test_the_summary_rounds_bounds_to_the_safe_side():
         assert part in summary
 
 
+def test_the_summary_overstates_no_ball_range_or_level():
+    claim = Claim("reaches-ball", 1000.0004, 1000.0001, (0.12345678, 0), eps=(0.1234564, 0.1234564))
+    text = (
+        PLANT
+        + '[disturbances]\nd = ["-2/3", "2/3"]\nk = { nominal = 0.15, range = ["0.9*0.15", "1.1*0.15"] }'
+    )
+    summary = summarise(Result(cubic(text), Status.PROVED, "why", "z3", claim))
+    assert "radius 0.1234564, about x = 0.12345678, v = 0\n" in summary
+    assert re.findall(r"V <= (\S+)", summary) == ["1000.0004", "1000.0001"]
+    assert re.findall(r" in (\[.*\])", summary) == ["[-0.666666, 0.666666]", "[0.135, 0.165]"]
+
+
+def test_an_unmet_requirement_is_not_given_another_state_s_v(run):
+    Path("far.toml").write_text(PLANT + "[require]\ninitial = { x = [-1.8, 1.8] }")
+    status, out, _ = run("verify model.onnx --system far.toml")
+    assert (status, "initial is confirmed" in out, "where V" in out) == (1, True, False)
+
+
 def test_json_has_no_nan(capsys):
     print_json({"a": (math.nan, np.array([np.inf, 1.0])), "b": np.float32("nan")})
     assert strict_json(capsys.readouterr().out) == {"a": [None, [None, 1]], "b": None}

@@ -73,7 +73,7 @@ def _rows(model: Model, proof: Proof | None) -> list[tuple[str, str]]:
     rows.append(("claim", f"{claim.kind}, as stored and not checked. {statement(claim)}"))
     rows.append(("region", f"V <= {claim.level!r}"))
     if claim.eps:
-        rows.append(("ball", f"semi-axes {point(system.state_names, claim.eps)}"))
+        rows.append(("ball", f"semi-axes {point(system.state_names, claim.eps, exact=True)}"))
     if claim.kind != "asymptotic":
         rows.append(("final set", f"V <= {claim.trapping_level!r}"))
     return [*rows, ("proof", f"{proof.backend} backend, {_boxes(proof):,} boxes stored" if proof else "none")]

@@ -60,7 +60,9 @@ def summarise(result: Result, written: Sequence[Path] = ()) -> str:
         rows.append(("limit", reason))
     if example := result.counterexample:
         names = [*system.state_names, *(axis.name for axis in system.uncertain)]
-        value = "" if result.level_upper is None else f", where V = {result.level_upper:.6g}"
+        # For any other condition, `level_upper` is V at another state: the one that caps the level.
+        caps = result.level_upper is not None and example.condition in ("decrease", "boundary")
+        value = f", where V = {result.level_upper:.6g}" if caps else ""
         place = point(names, (*example.state, *example.uncertain))
         place = "that state" if place in reason else place
         rows.append(("counter-example", f"{example.condition} is confirmed to fail at {place}{value}"))
@@ -79,7 +81,6 @@ def statement(claim: Claim) -> str:
 def system_rows(system: System) -> list[tuple[str, str]]:
     """The time model and the uncertainty that a claim is about."""
     from certkit import graph
-    from certkit.system.system import rounded_ranges
 
     time = system.time
     step = f"{graph.evaluate([time.sample_time])[0][0]:g}" if time.sample_time else None
@@ -90,19 +91,24 @@ def system_rows(system: System) -> list[tuple[str, str]]:
     else:
         model = f"discrete, one {time.kind} step of {step} with the input held; no claim between samples"
     rows = [("time", model)]
-    for axis, (low, high) in zip(system.uncertain, rounded_ranges(system.uncertain), strict=True):
+    for axis in system.uncertain:
+        ends = (graph.exact_values(end)[0] or graph.evaluate([end])[0][0] for end in (axis.low, axis.high))
+        low, high = _inward(*map(float, ends))
         how = "varying arbitrarily in time" if axis.varies else "constant"
-        rows.append(("for every", f"{axis.name} in [{low:g}, {high:g}], {how}"))
+        rows.append(("for every", f"{axis.name} in [{low}, {high}], {how}"))
     return rows
 
 
-def point(names: Sequence[str], values: Sequence[float]) -> str:
-    return ", ".join(f"{name} = {value + 0.0:.6g}" for name, value in zip(names, values, strict=False))
+def point(names: Sequence[str], values: Sequence[float], *, exact: bool = False) -> str:
+    texts = (_in_full(value) if exact else f"{value + 0.0:.6g}" for value in values)
+    return ", ".join(f"{name} = {text}" for name, text in zip(names, texts, strict=False))
 
 
 def _claim_rows(result: Result, claim: Claim) -> list[tuple[str, str]]:
     names = result.model.system.state_names
-    rows = [("region", f"the states in the box with V <= {_rounded(claim.level, ROUND_FLOOR, 6)}")]
+    # A set below the trapping level is not proved invariant, so the level is never rounded past that.
+    trapping_level, level = _inward(claim.trapping_level, claim.level)
+    rows = [("region", f"the states in the box with V <= {level}")]
     if result.extent:
         rows.append(("lies within", _ranges(names, result.extent)))
     if volume := result.volume:
@@ -122,11 +128,11 @@ def _claim_rows(result: Result, claim: Claim) -> list[tuple[str, str]]:
         error = f", to within {_rounded(max(offset), ROUND_CEILING, 2)}" if offset else ""
         return [*rows, ("equilibrium", point(names, claim.centre) + error)]
     if claim.eps:
-        size = f"radius {claim.eps[0]:g}" if len(set(claim.eps)) == 1 else None
-        size = size or f"semi-axes {point(names, claim.eps)}"
-        rows.append(("ball", f"{size}, about {point(names, claim.centre)}"))
+        size = f"radius {_in_full(claim.eps[0])}" if len(set(claim.eps)) == 1 else None
+        size = size or f"semi-axes {point(names, claim.eps, exact=True)}"
+        rows.append(("ball", f"{size}, about {point(names, claim.centre, exact=True)}"))
     within = f", within {_ranges(names, result.final_extent)}" if result.final_extent else ""
-    return [*rows, ("final set", f"V <= {_rounded(claim.trapping_level, ROUND_CEILING, 6)}{within}")]
+    return [*rows, ("final set", f"V <= {trapping_level}{within}")]
 
 
 def _ranges(names: Sequence[str], ends: Sequence[Sequence[float]]) -> str:
@@ -134,6 +140,19 @@ def _ranges(names: Sequence[str], ends: Sequence[Sequence[float]]) -> str:
         f"{name} in [{_rounded(low, ROUND_FLOOR, 5)}, {_rounded(high, ROUND_CEILING, 5)}]"
         for name, (low, high) in zip(names, ends, strict=True)
     )
+
+
+def _inward(low: float, high: float) -> tuple[str, str]:
+    """Each rounded towards the other, to six digits or as many as keep them apart."""
+    for digits in range(6, 16):
+        ends = _rounded(low, ROUND_CEILING, digits), _rounded(high, ROUND_FLOOR, digits)
+        if float(ends[0]) < float(ends[1]):
+            return ends
+    return _in_full(low), _in_full(high)
+
+
+def _in_full(value: float) -> str:
+    return repr(float(value) + 0.0).removesuffix(".0")
 
 
 def _rounded(value: float, direction: str, digits: int) -> str:
