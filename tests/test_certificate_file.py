@@ -130,6 +130,7 @@ REFUSED = {
     "one entry for each state": edited(claim=records.claim_to_json(Claim("reaches-set", 1, 0, (0,)))),
     "the controller gives 0": edited(controller=None),
     "come before it": with_nodes({"op": "neg", "args": [1]}),
+    "less than or equal": with_nodes({"op": "neg", "args": [10**400]}),
     "needs 2 argument": with_nodes({"op": "add", "args": [0]}),
     "of one size": with_nodes({"op": "pi"}, {"op": "add", "args": [0, 1]}),
     "'step'": with_nodes({"op": "step", "args": [0]}),

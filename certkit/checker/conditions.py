@@ -43,10 +43,10 @@ class Condition:
 
 
 class Theorem:
-    """`conditions()` checks the hypotheses about numbers, and yields those about boxes."""
+    """`conditions` and `requirements` check the hypotheses about numbers, and yield those about boxes."""
 
     def __init__(self, system: System, controller: Node | None, value: Node, claim: Claim) -> None:
-        self.claim, self.discrete = claim, system.time.kind != "continuous"
+        self.system, self.claim, self.discrete = system, claim, system.time.kind != "continuous"
         self.n, self.uncertain = len(system.states), len(system.uncertain)
         self.x = variable("x", self.n)
         self.variables = (self.x, variable("w", self.uncertain)) if self.uncertain else (self.x,)
@@ -94,6 +94,35 @@ class Theorem:
             yield from self._boundary(i, region)
         yield self._everywhere("decrease", [region, outside_target], self._change(self.v))
 
+    def requirements(self) -> Iterator[Condition]:
+        """The system's `[require]` table."""
+        asked, declared = self.system.require, self.system.equilibrium_state.tolist()
+        if asked.initial:
+            at_rest = (Axis("", constant(value), constant(value)) for value in declared)
+            yield self._initial([asked.initial.get(i, axis) for i, axis in enumerate(at_rest)])
+        for i, tolerance in asked.settle.items():
+            name, limit = f"[require] settle for {self.system.states[i].name}", in_primitives(tolerance)
+            if self.claim.enclosure:
+                distances = (abs(arb(end) - declared[i]) for end in self.claim.enclosure[i])
+                holds = all(distance <= evaluate(limit)[0] for distance in distances)
+                require(holds, f"{name} is not met by the equilibrium's enclosure")
+            else:
+                goal = absolute(self.x[i] - declared[i]) - limit
+                yield self._of_states(name, [self._excess(self.claim.trapping_level)], goal)
+
+    def _initial(self, axes: Sequence[Axis]) -> Condition:
+        condition = self._of_states("[require] initial", [], self._excess(self.claim.level))
+        lows, highs = map(evaluate, _ends(axes))
+        for i, (asked, state) in enumerate(zip(axes, self.system.states, strict=True)):
+            low, high = lows[i], highs[i]
+            # Balls cannot tell that 0.1 <= 0.1.
+            above = asked.low is state.low or self.lows[i] <= low
+            below = asked.high is state.high or high <= self.highs[i]
+            require(above and below, f"[require] initial for {state.name} does not lie inside the box")
+            extent = ((low + high) / 2, (high - low) / 2) if low < high else (low.union(high), ZERO)
+            condition.middle[i], condition.half[i] = extent
+        return condition
+
     def _excess(self, level: float) -> Node:
         """Has the sign of V - level."""
         if self.squash is None:
@@ -114,6 +143,12 @@ class Theorem:
     def _everywhere(self, name: str, where: Sequence[Node], goal: Node) -> Condition:
         middle, half = (self.lows + self.highs) / 2, (self.highs - self.lows) / 2
         return Condition(name, self.variables, middle, half, tuple(where), goal)
+
+    def _of_states(self, name: str, where: Sequence[Node], goal: Node) -> Condition:
+        """For graphs that read no uncertain quantity, so that none is cut."""
+        condition = self._everywhere(name, where, goal)
+        condition.half[self.n :] = ZERO
+        return condition
 
     def _near_centre(self, name: str, reach: Balls, where: Sequence[Node], goal: Node) -> Condition:
         inside = (self.lows[: self.n] <= self.centre - reach) & (self.centre + reach <= self.highs[: self.n])
@@ -160,7 +195,7 @@ class Theorem:
             yield self._near_centre(f"contraction:{i}", unit_reach * local.radius, [ellipsoid], row)
         yield self._everywhere("inner", [trap, 0 - ellipsoid], self._change(self._polynomial(local)))
 
-    def _contraction(self, local: LocalArgument) -> list[Node]:
+    def _contraction(self, local: LocalArgument) -> Iterator[Node]:
         """For each row of basis' M basis: its diagonal entry plus the absolute values of the others."""
         indices, rate = range(self.n), constant(local.rate)
         basis = [constant(row) for row in local.basis]
@@ -170,15 +205,13 @@ class Theorem:
             """Row i of left' P right, for matrices given by their rows."""
             return reduce(add, (dot(local.metric[k], concat(r[i] for r in left)) * right[k] for k in indices))
 
-        goals = []
         for i in indices:
             plain = with_metric(basis, basis, i)
             if self.discrete:
                 row = with_metric(slopes, slopes, i) - (1 - rate) * (1 - rate) * plain
             else:
                 row = with_metric(basis, slopes, i) + with_metric(slopes, basis, i) + 2 * rate * plain
-            goals.append(reduce(add, (row[j] if j == i else absolute(row[j]) for j in indices)))
-        return goals
+            yield reduce(add, (row[j] if j == i else absolute(row[j]) for j in indices))
 
     def _polynomial(self, local: LocalArgument) -> Node:
         scaled, factors = self.offset * constant(local.scale), []

@@ -6,7 +6,6 @@ So the pieces cover the box whatever the stored tree says.
 from __future__ import annotations
 
 import contextlib
-from array import array
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +15,14 @@ from certkit.checker import guesses
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.conditions import Condition, RejectedError, require
 from certkit.checker.functions import UndefinedError
+from certkit.checker.size import require_checkable
 from certkit.checker.taylor import Enclosure, Program, upper_bound
 from certkit.claim import SPLIT, WITH_EXCLUDED
 from certkit.graph.node import Array, Node
 
 MAX_HALVINGS = 100
 _RESOLUTION = 2.0**-58
+_LONGEST_SCAN = 1 << 16
 
 
 class Piece(NamedTuple):
@@ -34,11 +35,11 @@ class Piece(NamedTuple):
 
 
 class Cover:
-    def __init__(self, condition: Condition, tree: bytes, names: list[str]) -> None:
-        self.condition, self.tree, self.names = condition, tree, names
-        self.program = Program(condition.variables)
+    def __init__(self, condition: Condition, program: Program, tree: bytes, names: list[str]) -> None:
+        require_checkable([*condition.where, condition.goal], len(names))
+        self.condition, self.program, self.tree, self.names = condition, program, tree, names
         self.wide = [i for i, half in enumerate(condition.half) if not half.is_zero()]
-        self.upper_halves = _upper_halves(tree, len(names), condition.name)
+        _require_whole(tree, len(names), condition.name)
 
     def root(self, number: int) -> Piece:
         return Piece(number, 0, [0] * len(self.names), [0] * len(self.names))
@@ -48,7 +49,7 @@ class Cover:
         if piece.place >= 0 and self.tree[piece.place] >= SPLIT:
             cut = self.tree[piece.place] - SPLIT
             require(piece.depth[cut] < MAX_HALVINGS, f"the subdivision for {self.condition.name} is too deep")
-            return self._halves(piece, cut, piece.place + 1, self.upper_halves[piece.place])
+            return self._halves(piece, cut, piece.place + 1, _end_of_subtree(self.tree, piece.place + 1))
         middle, half = self._box(piece)
         blame = np.zeros(len(half))
         with contextlib.suppress(UndefinedError), np.errstate(all="ignore"):
@@ -120,18 +121,23 @@ class Cover:
         return ", ".join(f"{name} = {float(x):.12g}" for name, x in zip(self.names, point, strict=True))
 
 
-def _upper_halves(tree: bytes, dimension: int, name: str) -> array[int]:
-    """For each split in a tree, the place of its upper half. Rejects a tree that is not whole."""
-    places, waiting = array("i", [0]) * len(tree), [-1]
-    for place, code in enumerate(tree):
-        require(waiting, f"the subdivision for {name} goes on after its last box")
-        if (parent := waiting.pop()) >= 0:
-            places[parent] = place
-        if code > WITH_EXCLUDED:
-            require(
-                SPLIT <= code < SPLIT + dimension, f"the subdivision for {name} splits an unknown variable"
-            )
-            require(len(waiting) < MAX_HALVINGS * dimension, f"the subdivision for {name} is too deep")
-            waiting += (place, -1)
-    require(not waiting, f"the subdivision for {name} has a hole: it ends before the box is covered")
-    return places
+def _require_whole(tree: bytes, dimension: int, name: str) -> None:
+    codes = bytes([*range(WITH_EXCLUDED + 1), *range(SPLIT, SPLIT + dimension)])
+    require(not tree.translate(None, codes), f"the subdivision for {name} splits an unknown variable")
+    end = _end_of_subtree(tree, 0)
+    require(end <= len(tree), f"the subdivision for {name} has a hole: it ends before the box is covered")
+    require(end == len(tree), f"the subdivision for {name} goes on after its last box")
+
+
+def _end_of_subtree(tree: bytes, start: int) -> int:
+    """The place after the subtree at `start`; past the tree's length if that subtree is cut short.
+
+    A table of these would take a gigabyte and minutes for a tree that compresses to a small file.
+    """
+    codes, waiting, length = np.frombuffer(tree, np.uint8), 1, 64
+    while start < len(tree):
+        counts = waiting + np.cumsum(np.where(codes[start : start + length] >= SPLIT, 1, -1))
+        if not counts.all():
+            return start + int(np.argmax(counts == 0)) + 1
+        start, waiting, length = start + length, int(counts[-1]), min(4 * length, _LONGEST_SCAN)
+    return len(tree) + 1

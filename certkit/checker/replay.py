@@ -8,8 +8,12 @@ from certkit.checker.balls import precision
 from certkit.checker.conditions import RejectedError, Theorem, require
 from certkit.checker.cover import Cover, Piece
 from certkit.checker.functions import UndefinedError
+from certkit.checker.size import require_checkable
+from certkit.checker.taylor import Program
 from certkit.claim import NEGATIVE, Proof
 from certkit.model import Model
+
+_UNCUT = bytes([NEGATIVE])
 
 
 class Replay:
@@ -19,18 +23,23 @@ class Replay:
         assert model.certificate
         assert model.claim
         system, trees = model.system, proof.subdivisions
+        value, names = model.certificate.value, [axis.name for axis in system.states + system.uncertain]
+        require_checkable(filter(None, [system.dynamics, model.controller, value]), len(names))
+        self.covers: list[Cover] = []
         try:
             with precision(256):
-                theorem = Theorem(system, model.controller, model.certificate.value, model.claim)
-                conditions = list(theorem.conditions(proof.local))
+                theorem = Theorem(system, model.controller, value, model.claim)
+                program = Program(theorem.variables)
+                for condition in theorem.conditions(proof.local):
+                    name = condition.name
+                    hole = f"the proof has a hole: it has no subdivision for {name}"
+                    require(name in trees or not trees, hole)
+                    self.covers.append(Cover(condition, program, trees.get(name, _UNCUT), names))
+                self.covers += (Cover(each, program, _UNCUT, names) for each in theorem.requirements())
         except UndefinedError:
-            raise RejectedError("the box, or the closed loop at the equilibrium, is not defined") from None
-        names = [axis.name for axis in system.states + system.uncertain]
-        self.covers = []
-        for condition in conditions:
-            name = condition.name
-            require(name in trees or not trees, f"the proof has a hole: it has no subdivision for {name}")
-            self.covers.append(Cover(condition, trees.get(name, bytes([NEGATIVE])), names))
+            raise RejectedError(
+                "the box, a requirement, or the closed loop at the equilibrium is not defined"
+            ) from None
 
     def roots(self) -> list[Piece]:
         return [cover.root(number) for number, cover in enumerate(self.covers)][::-1]

@@ -31,4 +31,10 @@ def describe_claim(system: System, claim: Claim) -> str:
         outcome = f"reaches the set V <= {claim.trapping_level!r}, where it remains"
     names = ", ".join(axis.name for axis in system.uncertain)
     scope = _TIME[system.time.kind] + (f", for every value in range of {names}" if names else "")
-    return f"{scope}, every trajectory from the box with V <= {claim.level!r} stays in that set and {outcome}"
+    region = f"every trajectory from the box with V <= {claim.level!r}"
+    words = f"{scope}, {region} stays in that set and {outcome}"
+    if system.require.initial or system.require.settle:
+        # Under `solve`, the system's text does not show these values.
+        declared = named(system.equilibrium_state.tolist())
+        return f"{words}; and [require] is met, about the declared equilibrium {declared}"
+    return words

@@ -1,0 +1,32 @@
+"""Refuses graphs on which one box would exhaust memory. A file of a few hundred bytes can describe one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from certkit.errors import InputError
+from certkit.graph.node import Node, topological
+
+# About a gigabyte.
+MAX_BALLS = 1 << 24
+_EXPONENT_BITS_A_BALL = 256
+_MATRIX_PRODUCTS_A_BALL = 32
+
+
+def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
+    terms, balls = math.comb(dimension + 2, 2), 0.0
+    bits: dict[Node, int] = {}
+    for node in topological(outputs):
+        # Arb's exponents never overflow: they grow longer with each product and power.
+        bits[node] = max((bits[arg] for arg in node.args), default=0) + (node.op == "mul")
+        if node.op.endswith("power"):
+            bits[node] += int(node.data).bit_length()
+        balls += node.size * (1 if node.is_constant else terms) * (1 + bits[node] / _EXPONENT_BITS_A_BALL)
+        if node.op == "matmul":
+            balls += node.args[0].size * (2 + terms / _MATRIX_PRODUCTS_A_BALL)
+    if balls > MAX_BALLS:
+        raise InputError(
+            f"the model is too large for the checker: one box needs over {MAX_BALLS:,} numbers; "
+            "prove its claim again with `certkit verify`"
+        )
