@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Literal
 
@@ -25,7 +25,7 @@ from certkit.training.critic import CriticTrainer, features
 from certkit.training.networks import Candidate, Network
 from certkit.training.rollouts import Endings, Rollouts
 from certkit.training.torch_graph import one_thread
-from certkit.training.trainer import Round, Settings, Trainer
+from certkit.training.trainer import Report, Round, Settings, Trainer
 
 Kind = Literal["quadratic", "zubov", "blended"]
 
@@ -65,7 +65,7 @@ class FrozenPolicy(Trainer):
     ) -> None:
         super().__init__(settling.system, settings)
         self.controller, self.settling, self._ball = controller, settling, ball
-        self._report: Callable[[int, int, Mapping[str, float]], None] = lambda *_: None
+        self._report: Report = lambda *_: None
         self._matrix: Array | None = None
         self.kind: Kind = settings.certificate or (
             "quadratic" if settling.is_too_stiff else "blended" if ball is None else "zubov"
@@ -85,7 +85,9 @@ class FrozenPolicy(Trainer):
             self._report = lambda *_: None
 
     def state(self) -> dict[str, Array]:
-        state = {"policy": self._fingerprint()} | (self._critic.state() if "_critic" in vars(self) else {})
+        state = {"policy": self._fingerprint()} | (
+            self._critic.conditions.state() if "_critic" in vars(self) else {}
+        )
         return state if self._matrix is None else state | {"quadratic": self._matrix}
 
     def restore(self, state: Mapping[str, Array]) -> None:
@@ -94,7 +96,7 @@ class FrozenPolicy(Trainer):
         self._matrix = state.get("quadratic")
         if "log_alpha" in state:
             with one_thread():
-                self._critic.restore(state)
+                self._critic.conditions.restore(state)
 
     @cached_property
     def local(self) -> LocalSet:

@@ -26,6 +26,7 @@ class RoundRecord:
     volume: float
     seconds: float
     final_width: float | None = None
+    boxes: int = 0
 
     @classmethod
     def of(cls, number: int, result: Result, seconds: float) -> RoundRecord:
@@ -35,7 +36,7 @@ class RoundRecord:
         if kind == "reaches-set" and result.final_extent:
             shares = np.ptp(result.final_extent, axis=1) / np.ptp(result.model.system.box, axis=1)
             width = max(float(shares.max()), 1e-9)
-        return cls(number, result.status.value, kind, result.level, volume, seconds, width)
+        return cls(number, result.status.value, kind, result.level, volume, seconds, width, result.boxes)
 
     @property
     def merit(self) -> tuple[bool, bool, bool, float]:

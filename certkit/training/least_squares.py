@@ -28,7 +28,7 @@ class Residual:
     """A scalar graph of `inputs` and of the weights. A one-sided one counts only where it is positive."""
 
     def __init__(
-        self, name: str, node: Node, inputs: Sequence[Node], weights: Weights, one_sided: bool
+        self, name: str, node: Node, inputs: Sequence[Node], weights: Weights, one_sided: bool = True
     ) -> None:
         self.name, self.node, self.inputs, self.one_sided = name, node, list(inputs), one_sided
         self._reads = [variable for variable in topological([node]) if variable in weights]

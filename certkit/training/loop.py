@@ -27,9 +27,9 @@ from certkit.training.plugins import find_trainer, make_settings
 from certkit.training.store import CounterexampleStore
 from certkit.training.trainer import Round, Trainer
 
-_FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level"}
+_FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level", "boxes"}
 
-Ending = Literal["finished", "stalled", "rounds", "timeout", "interrupted"]
+Ending = Literal["finished", "stalled", "rounds", "boxes", "timeout", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -188,6 +188,8 @@ class _Loop:
             return "stalled"
         if len(self.history) >= self.trainer.settings.rounds:
             return "rounds"
+        if self.history and self.history[-1].claim and self.history[-1].boxes > self.trainer.settings.boxes:
+            return "boxes"
         return "timeout" if time.monotonic() >= self.deadline else None
 
     def _round(self, number: int) -> Ending | None:

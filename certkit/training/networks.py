@@ -32,6 +32,14 @@ class Network:
             signal = graph.matmul(matrix, graph.tanh(signal) if k else signal) + bias
         return signal
 
+    def about_zero(self, signal: Node) -> Node:
+        """The network less its value at zero, in which the last bias has no part."""
+        (matrix, bias), *later = self.layers[:-1]
+        signal, rest = graph.tanh(graph.matmul(matrix, signal) + bias), graph.tanh(bias)
+        for matrix, bias in later:
+            signal, rest = (graph.tanh(graph.matmul(matrix, each) + bias) for each in (signal, rest))
+        return graph.matmul(self.layers[-1][0], signal - rest)
+
     @property
     def variables(self) -> list[Node]:
         return [variable for layer in self.layers for variable in layer]
@@ -43,6 +51,10 @@ class Network:
             for (matrix, bias), gain in zip(self.layers, gains or [1.0] * len(self.layers), strict=True)
             for variable in (matrix, bias)
         }
+
+    def nearly_zero(self, rng: np.random.Generator) -> Weights:
+        """Weights from which training starts as if the network were not there."""
+        return self.initial(rng, [1.0] * (len(self.layers) - 1) + [0.01])
 
 
 @dataclass

@@ -16,7 +16,7 @@ from certkit.files import read_text
 from certkit.training.trainer import Settings, Trainer
 
 GROUP = "certkit.trainers"
-MAX_SETTINGS_BYTES = 2**20
+MAX_SETTINGS_BYTES = 2**14
 
 
 def trainer_names() -> list[str]:
@@ -58,9 +58,10 @@ def make_settings(trainer: type[Trainer], preset: str | None, changes: Mapping[s
 
 def read_settings(path: str | Path) -> dict[str, Any]:
     """The `name = value` lines of a TOML file."""
+    text = read_text(path, MAX_SETTINGS_BYTES)
     try:
-        return tomllib.loads(read_text(path, MAX_SETTINGS_BYTES))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML ({error}); write one `name = value` a line") from None
 
 

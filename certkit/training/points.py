@@ -30,12 +30,16 @@ class PointSource:
         """Three quarters come from `fill`. The rest cover every scale from the local set outward."""
         blend, box, rays = self.blend, self.system.box, count // 4
         directions = sampling.from_ball(sampling.on_sphere(self.n, rays, rng), blend.matrix / blend.level)
-        room = ((np.where(directions > 0, box[:, 1], box[:, 0]) - blend.centre) / directions).min(axis=1)
         least = np.sqrt(self.innermost)
-        radii = least * (room / least) ** np.sqrt(rng.random(rays))
+        radii = least * (self.room(directions) / least) ** np.sqrt(rng.random(rays))
         states = np.vstack([self.fill(count - rays, rng), blend.centre + radii[:, None] * directions])
         points = sampling.with_uncertainty(self.system, states.clip(*box.T), rng)
         return points[self.usable(points)]
+
+    def room(self, directions: Array) -> Array:
+        """How many times each direction fits between the centre and the end of the samples."""
+        low, high = self.system.box.T
+        return ((np.where(directions > 0, high, low) - self.blend.centre) / directions).min(axis=1)
 
     def faces(self, count: int, rng: np.random.Generator) -> Array:
         """Points beside the outward normal of a face: on it, or in discrete time at any depth behind it."""
@@ -47,14 +51,18 @@ class PointSource:
     def neighbours(self, rows: Array, rng: np.random.Generator) -> Array:
         """A row close to each row. One that is on a face stays on it."""
         states, normals = rows[:, : self.n], rows[:, self.width :]
-        reach = np.hypot(self._radii, states - self.blend.centre) * 0.1 * 0.01 ** rng.random((len(rows), 1))
+        steps = self.moves(states, rng) * 0.1 * 0.01 ** rng.random((len(rows), 1))
         if normals.shape[1] and not self.system.time.discrete:
-            reach *= normals == 0
-        moved = (states + reach * rng.standard_normal(states.shape)).clip(*self.system.box.T)
+            steps *= normals == 0
+        moved = (states + steps).clip(*self.system.box.T)
         points = sampling.with_uncertainty(self.system, moved, rng)
         kept = rng.random(len(rows)) < 0.5
         points[kept, self.n :] = rows[kept, self.n : self.width]
         return np.hstack([points, normals])
+
+    def moves(self, states: Array, rng: np.random.Generator) -> Array:
+        """A random step for each state, about as long as its distance from the centre."""
+        return np.hypot(self._radii, states - self.blend.centre) * rng.standard_normal(states.shape)
 
     def usable(self, rows: Array) -> np.ndarray:
         offsets = rows[:, : self.n] - self.blend.centre

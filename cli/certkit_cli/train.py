@@ -92,7 +92,7 @@ class TrainingDisplay(ProgressDisplay):
         elif event.stage == "done":
             last = event.history[-1]
             found = f"level {last.level:.5g}, volume {last.volume:.5g}" if last.claim else "nothing proved"
-            self.note(f"round {last.number}: {found} ({last.seconds:.1f} s)")
+            self.note(f"round {last.number}: {found} ({last.boxes:,} boxes, {last.seconds:.1f} s)")
         else:
             losses = "".join(f"  {name} {value:.2g}" for name, value in event.losses.items())
             done = event.step / event.steps if event.steps else None

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 from certkit.system.system import System
 from certkit_controllers.parts.actor_critic import ActorCritic
 from certkit_controllers.parts.neural import NeuralTrainer
-from certkit_controllers.parts.settings import PAPER, ActorCriticSettings
+from certkit_controllers.parts.settings import PAPER, LacSettings
 
 
 class Lac(NeuralTrainer):
-    settings_type = ActorCriticSettings
+    settings_type = LacSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": PAPER}
 
-    def __init__(self, system: System, settings: ActorCriticSettings) -> None:
+    def __init__(self, system: System, settings: LacSettings) -> None:
         super().__init__(system, settings)
         self.learner = ActorCritic(system, settings, beta=None, blended_critic=False)

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 from certkit.system.system import System
 from certkit_controllers.parts.actor_critic import ActorCritic
+from certkit_controllers.parts.grown import GrownLdp
 from certkit_controllers.parts.neural import NeuralTrainer
 from certkit_controllers.parts.planned import PlannedLdp
-from certkit_controllers.parts.settings import PAPER_LDP, LdpSettings
+from certkit_controllers.parts.settings import PAPER_LDP, LacSettings, LdpSettings
 
 
 class Ldp(NeuralTrainer):
@@ -18,7 +19,9 @@ class Ldp(NeuralTrainer):
 
     def __init__(self, system: System, settings: LdpSettings) -> None:
         super().__init__(system, settings)
-        if settings.algorithm == "planned":
-            self.learner = PlannedLdp(system, settings)
+        algorithm = settings.algorithm or ("planned" if len(system.states) <= 2 else "grown")
+        if algorithm == "actor-critic":
+            given = settings.model_dump(include=set(LacSettings.model_fields), exclude_none=True)
+            self.learner = ActorCritic(system, LacSettings(**given), settings.beta, settings.blended_critic)
         else:
-            self.learner = ActorCritic(system, settings, settings.beta, settings.blended_critic)
+            self.learner = (PlannedLdp if algorithm == "planned" else GrownLdp)(system, settings)

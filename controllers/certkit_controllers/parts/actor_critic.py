@@ -20,7 +20,7 @@ from certkit.training.networks import Candidate, Network
 from certkit.training.rollouts import Rollouts, speed
 from certkit.training.torch_graph import TorchGraph
 from certkit.training.trainer import Round
-from certkit_controllers.parts.settings import ActorCriticSettings
+from certkit_controllers.parts.settings import LacSettings
 
 _ROLLOUT_STEPS = 1000
 
@@ -29,7 +29,7 @@ class ActorCritic:
     """With a `beta` the policy is blended with the LQR, and with `blended_critic` the critic is too."""
 
     def __init__(
-        self, system: System, settings: ActorCriticSettings, beta: float | None, blended_critic: bool
+        self, system: System, settings: LacSettings, beta: float | None, blended_critic: bool
     ) -> None:
         self.system, self.settings, self.beta, self.blended_critic = system, settings, beta, blended_critic
         n, m, linearisation = len(system.states), len(system.inputs), linearise(system)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from certkit import graph
+from certkit.errors import InputError
 from certkit.graph import Array
 from certkit.model import Model
 from certkit.system.system import System
@@ -19,9 +20,11 @@ from certkit.training.networks import Candidate, Network, Weights
 from certkit.training.sampling import half_widths
 from certkit.training.trainer import Round
 from certkit_controllers.parts.local import choose_local
-from certkit_controllers.parts.planner import NODES_AN_AXIS, Plan, follow_regulator, plan
+from certkit_controllers.parts.planner import NODES_AN_AXIS, Plan, plan
 from certkit_controllers.parts.settings import LdpSettings
 
+_STEPS, _ACTOR, _CRITIC = 60, [12, 12], [24, 24]
+_MARGIN, _RELIEF = 0.1, 15.0
 _EXAMPLES = 4000
 _DECAY = 1e-6
 _MOST_STRICTNESS = 30.0
@@ -30,12 +33,17 @@ _SATURATED = 0.95  # Beyond this share of its limit a planned input is met by an
 
 class PlannedLdp:
     def __init__(self, system: System, settings: LdpSettings) -> None:
+        if len(system.states) not in NODES_AN_AXIS:
+            raise InputError(
+                f"the planned algorithm takes at most {max(NODES_AN_AXIS)} states, and {system.name!r} has "
+                f"{len(system.states)}; use algorithm=grown"
+            )
         self.system, self.settings = system, settings
         self.local = local = choose_local(linearise(system), settings.speed_up, np.random.default_rng(0))
         blend = Blend(system.x, system.equilibrium_state, local.regulator.matrix, local.level, settings.beta)
         signal = features(system, blend)
-        self.actor = Network("actor", [signal.size, *settings.actor, len(system.inputs)])
-        self.critic = Network("critic", [signal.size, *settings.critic, 1])
+        self.actor = Network("actor", [signal.size, *(settings.actor or _ACTOR), len(system.inputs)])
+        self.critic = Network("critic", [signal.size, *(settings.critic or _CRITIC), 1])
         self._log_alpha = graph.variable("log_alpha", 1)
         self._middle, self._reach = system.input_box.mean(axis=1), half_widths(system.input_box)
         learnt = self._middle + self._reach * self.actor(signal)
@@ -51,8 +59,8 @@ class PlannedLdp:
             local.fastest_rate,
             local.floor,
             rollout_steps=int(np.clip(20 * local.fastest_rate / local.slowest_rate, 3000, 30_000)),
-            margin=settings.margin,
-            relief=settings.relief,
+            margin=settings.margin or _MARGIN,
+            relief=settings.relief or _RELIEF,
         )
         aim = graph.variable("aim", 3)  # The planned input, and whether to count errors above and below it.
         errors = (command - self._middle) * (1 / self._reach) - aim[0]
@@ -75,15 +83,15 @@ class PlannedLdp:
             self._trainer.fit(critic, 30, rng, round.report)
         strictness = min(0.1 * 2 ** min(round.number, 10), _MOST_STRICTNESS)
         trained = critic | dict.fromkeys(self.actor.variables, _DECAY)
-        steps = self.settings.steps
+        steps = self.settings.steps or _STEPS
         self._trainer.refine(trained, steps, strictness, round.counterexamples, rng, round.report, imitation)
         return self.candidate.model
 
     def state(self) -> dict[str, Array]:
-        return self._trainer.state()
+        return self._trainer.conditions.state()
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self._trainer.restore(state)
+        self._trainer.conditions.restore(state)
 
     def _initial(self, rng: np.random.Generator) -> Weights:
         weights = {self._log_alpha: np.array([-2.0])}
@@ -93,10 +101,7 @@ class PlannedLdp:
 
     @cached_property
     def _plan(self) -> Plan:
-        if self.settings.teacher == "plan" and len(self.system.states) in NODES_AN_AXIS:
-            return plan(self.system, self.local, self.settings.region_price)
-        points = self._trainer.source.spread(5 * _EXAMPLES, np.random.default_rng(0))
-        return follow_regulator(self.local, points[:, : len(self.system.states)])
+        return plan(self.system, self.local, self.settings.region_price)
 
     def _imitation_batches(self, rng: np.random.Generator) -> Sequence[Batch]:
         """Half of a node's stake decides whether it is drawn, and the other half is its importance."""
@@ -104,7 +109,7 @@ class PlannedLdp:
         chosen = rng.choice(len(roots), min(_EXAMPLES, len(roots)), replace=False, p=roots / roots.sum())
         states, importance = (
             self._plan.states[chosen],
-            roots[chosen] * (self._plan.authority / roots[chosen].sum()),
+            roots[chosen] / roots[chosen].sum(),
         )
         batches = []
         aims = (self._plan.inputs[chosen] - self._middle) / self._reach

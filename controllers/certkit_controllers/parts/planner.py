@@ -32,15 +32,11 @@ _SOFTNESS = 0.03  # Inputs that lose less than this share of a step's cost are a
 
 @dataclass(frozen=True)
 class Plan:
-    """For each state: the best inputs, and how much it matters to apply them.
-
-    `authority` is the weight of the plan as a whole, beside the losses of the certificate.
-    """
+    """For each node of the grid: the best inputs, and how much it matters to apply them."""
 
     states: Array
     inputs: Array
     stakes: Array
-    authority: float = 1.0
 
 
 def plan(system: System, local: LocalControl, region_price: float) -> Plan:
@@ -54,7 +50,9 @@ def plan(system: System, local: LocalControl, region_price: float) -> Plan:
     offsets = states - system.equilibrium_state
     nu = np.einsum("ki,ij,kj->k", offsets, local.regulator.matrix, offsets) / local.level
     inputs = np.repeat(_choices(system)[:, None], len(states), axis=1)
-    inputs[:, nu < 1] = _regulator_inputs(local, states[nu < 1])
+    inputs[:, nu < 1] = graph.evaluate([system.clip(local.regulator.controller)], {system.x: states[nu < 1]})[
+        0
+    ]
     following, costs, mean_speed = _transitions(system, states, inputs, cells, local.fastest_rate)
     left, lost = _bring_back(system, following)
     moves, home = _interpolation(axes, following), nu <= max(0.25, nu.min())
@@ -71,16 +69,6 @@ def plan(system: System, local: LocalControl, region_price: float) -> Plan:
     best = np.einsum("ak,akm->km", shares / shares.sum(axis=0), inputs)
     stakes = np.where(nu < 1, 0.3, 0.05 + np.log1p(regret.mean(axis=0).clip(0, 20)))
     return Plan(states, best, stakes * (value + 1e-4) ** 0.5)
-
-
-def follow_regulator(local: LocalControl, states: Array) -> Plan:
-    """The clipped LQR as a plan. Little is at stake, so training is free to improve on it."""
-    return Plan(states, _regulator_inputs(local, states), np.ones(len(states)), 0.03)
-
-
-def _regulator_inputs(local: LocalControl, states: Array) -> Array:
-    system = local.regulator.system
-    return graph.evaluate([system.clip(local.regulator.controller)], {system.x: states})[0]
 
 
 def _axes(system: System, local: LocalControl) -> list[Array]:

@@ -11,13 +11,9 @@ from certkit.training.trainer import Settings
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=256)]], Field(min_length=1, max_length=6)]
 
 
-class ActorCriticSettings(Settings):
-    """Wang and Fazlyab's actor-critic, with the values of the thesis."""
+class ZubovSettings(Settings):
+    """The losses of Wang and Fazlyab's actor-critic, with the values of the thesis."""
 
-    min_level: float | None = Field(default=0.3, description="patience runs only once a level is above this")
-    steps: int = Field(default=1000, ge=1, description="training steps a round")
-    actor: Layers = Field(default=[5, 5], description="widths of the actor's hidden layers")
-    critic: Layers = Field(default=[10, 10], description="widths of the critic's hidden layers")
     alpha: float | None = Field(default=None, gt=0, description="W = tanh(alpha V); by default from rollouts")
     scaled: bool = Field(default=True, description="measure states by the box, and time by the LQR's poles")
     region: Literal["lqr", "half-box"] = Field(default="half-box", description="R1, where states are drawn")
@@ -32,29 +28,38 @@ class ActorCriticSettings(Settings):
     lambda_b: float = Field(default=5.0, ge=0, description="weight of W = 1 on the edge of R2")
 
 
-class LdpSettings(ActorCriticSettings):
-    """The settings from `alpha` to `lambda_b`, and `blended_critic`, belong to the actor-critic algorithm."""
+class LacSettings(ZubovSettings):
+    min_level: float | None = Field(default=0.3, description="patience runs only once a level is above this")
+    steps: int = Field(default=1000, ge=1, description="training steps a round")
+    actor: Layers = Field(default=[5, 5], description="widths of the actor's hidden layers")
+    critic: Layers = Field(default=[10, 10], description="widths of the critic's hidden layers")
 
-    algorithm: Literal["planned", "actor-critic"] = Field(default="planned", description="how to train")
+
+class LdpSettings(ZubovSettings):
+    """The settings of `ZubovSettings`, and `blended_critic`, belong to the actor-critic algorithm.
+
+    A setting that is None takes the algorithm's own value.
+    """
+
+    algorithm: Literal["planned", "grown", "actor-critic"] | None = Field(
+        default=None, description="by default planned for one or two states, and grown for more"
+    )
     rounds: int = Field(default=30, ge=1, description="most rounds of training and proof")
     min_level: float | None = Field(default=0.8, description="patience runs only once a level is above this")
-    steps: int = Field(default=60, ge=1, description="training steps a round")
-    actor: Layers = Field(default=[12, 12], description="widths of the actor's hidden layers")
-    critic: Layers = Field(default=[24, 24], description="widths of the critic's hidden layers")
+    steps: int | None = Field(default=None, ge=1, description="training steps a round")
+    actor: Layers | None = Field(default=None, description="widths of the actor's hidden layers")
+    critic: Layers | None = Field(default=None, description="widths of the critic's hidden layers")
     beta: float = Field(default=0.5, gt=0, lt=1, description="the networks' share at the local set's edge")
     blended_critic: bool = Field(default=True, description="blend the critic as well as the policy")
-    teacher: Literal["plan", "lqr"] = Field(
-        default="plan", description="what the actor imitates; above four states always the LQR"
+    margin: float | None = Field(
+        default=None, gt=0, description="how steeply V must fall; more is quicker to prove"
     )
-    speed_up: float = Field(default=2.0, ge=0, description="how much faster than Bryson's the local LQR is")
-    margin: float = Field(default=0.1, gt=0, description="the least fall of V along a long trajectory")
-    relief: float = Field(default=15.0, gt=0, description="how soon above the level V is free to rise")
+    relief: float | None = Field(default=None, gt=0, description="how soon above the level V is free to rise")
+    speed_up: float = Field(default=2.0, ge=0, description="planned: the local LQR's speed over Bryson's")
     region_price: float = Field(
-        default=0.5, ge=0, description="mean costs that it is worth to keep one run in the box"
+        default=0.5, ge=0, description="planned: mean costs that it is worth to keep one run in the box"
     )
 
 
 PAPER: dict[str, Any] = {"alpha": 0.2, "scaled": False}
-PAPER_LDP: dict[str, Any] = (
-    ActorCriticSettings().model_dump() | PAPER | {"algorithm": "actor-critic", "beta": 0.9}
-)
+PAPER_LDP: dict[str, Any] = LacSettings().model_dump() | PAPER | {"algorithm": "actor-critic", "beta": 0.9}
