@@ -70,6 +70,11 @@ class Conditions:
             self._batch(self._boundary, self._hard_faces, self._source.faces, _FACE_POINTS, strictness, rng),
         ]
 
+    @property
+    def failing(self) -> int:
+        """How many hard examples failed in the last search."""
+        return self._hard.failing + self._hard_faces.failing
+
     def recall(self, counterexamples: Array, rng: np.random.Generator) -> None:
         system, n = self._candidate.system, self._source.n
         points = sampling.with_uncertainty(system, np.repeat(counterexamples[-50:], 4, axis=0), rng)
@@ -85,7 +90,7 @@ class Conditions:
         clean = 0
         for attempt in range(_REPAIRS):
             batches = self.batches(1.0, rng)
-            clean = 0 if self._hard.failing or self._hard_faces.failing else clean + 1
+            clean = 0 if self.failing else clean + 1
             if clean == _CLEAN_SEARCHES:
                 return
             if not clean:

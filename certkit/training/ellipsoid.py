@@ -13,6 +13,8 @@ from certkit.native.function import Function
 from certkit.system.system import System
 from certkit.training import sampling
 
+_CLIMBERS, _TRIALS = 64, 12
+
 
 @dataclass(frozen=True)
 class Band:
@@ -52,7 +54,8 @@ class EllipsoidEstimator:
         at_rest = self._conditions(self._points[:64])[:, 2:]
         self.drifts = bool((np.ptp(at_rest, axis=0) > 1e-9 * sampling.half_widths(system.box)).any())
 
-    def band(self, matrix: Array, parameters: dict[Node, Array]) -> Band:
+    def band(self, matrix: Array, parameters: dict[Node, Array], climb: bool = False) -> Band:
+        """`climb` also follows the probes that come closest to failing, which finds thin violations."""
         self._conditions.update({**parameters, self._matrix: matrix})
         box, n = self.system.box, len(matrix)
         probes = sampling.from_ball(self._probes, matrix)
@@ -60,29 +63,55 @@ class EllipsoidEstimator:
         level, floor = float(reach @ np.abs(matrix) @ reach), 0.0
         violations = np.array([level])
         for _ in range(6):
-            violations = np.sort(np.append(violations, self._violations(probes * math.sqrt(level))))
+            self._points[:, :n] = self.centre + probes * math.sqrt(level)
+            values, closeness = self._examine(self._points, matrix)
+            violations = np.sort(np.append(violations, values[closeness >= 0]))
             (floor, level), before = self._widest_gap(violations), level
             if level > 0.8 * before or level <= 0:
                 break
         if not level > 0:
             return Band(0.0, 0.0, 0.0)
+        if climb:
+            level = self._climb(matrix, floor, level, values, closeness)
         states = self.centre + sampling.from_ball(self._ball, matrix / level)
         inside = ((box[:, 0] <= states) & (states <= box[:, 1])).all(axis=1).mean()
         volume = (math.pi * level) ** (n / 2) / math.gamma(n / 2 + 1) / math.sqrt(np.linalg.det(matrix))
         return Band(floor, level, min(float(inside * volume), float(np.ptp(box, axis=1).prod())))
 
-    def _violations(self, offsets: Array) -> Array:
-        """V at the probes that break a condition. A probe beyond the box is moved onto its face."""
-        low, high = self.system.box.T
-        states = np.clip(self.centre + offsets, low, high)
-        self._points[:, : len(low)] = states
-        results = self._conditions(self._points)
+    def _examine(self, points: Array, matrix: Array) -> tuple[Array, Array]:
+        """V, and a sine that is negative where the conditions hold. Moves the points into the box."""
+        (low, high), states = self.system.box.T, points[:, : len(matrix)]
+        states[:] = np.clip(states, low, high)
+        results = self._conditions(points)
         value, change, step = results[:, 0], results[:, 1], results[:, 2:]
         if self.system.time.discrete:
             leaves = (states + step < low) | (states + step > high)
         else:
             leaves = ((states <= low) & (step <= 0)) | ((states >= high) & (step >= 0))
-        return value[~(change < 0) | leaves.any(axis=1)]
+        with np.errstate(all="ignore"):
+            sine = change / np.sqrt(4 * value * np.einsum("ki,ki->k", step @ matrix, step))
+        return value, np.where(leaves.any(axis=1) | ~(change < 0), 0.0, sine)
+
+    def _climb(self, matrix: Array, floor: float, level: float, values: Array, closeness: Array) -> float:
+        """The level, lowered to the least violation that a local search from the last probes reaches."""
+
+        def cost(values: Array, closeness: Array) -> Array:
+            return np.where(values > 3 * floor, np.maximum(values / level, 0.3) - 20 * closeness, np.inf)
+
+        n, rows, rng = len(matrix), np.arange(_CLIMBERS), np.random.default_rng(0)
+        chosen = np.argsort(cost(np.maximum(values, 0.7 * level), closeness))[:_CLIMBERS]
+        best, least = self._points[chosen], cost(values, closeness)[chosen]
+        steps, lowest = sampling.from_ball(self._ball, matrix / level), level
+        for reach in np.geomspace(0.4, 0.02, 4 * n):
+            trials = np.repeat(best, _TRIALS, axis=0)
+            trials[:, :n] += reach * steps[rng.integers(len(steps), size=len(trials))]
+            values, closeness = self._examine(trials, matrix)
+            lowest = values[(closeness >= 0) & (values > 3 * floor)].min(initial=lowest)
+            costs = cost(values, closeness)
+            winners = rows * _TRIALS + costs.reshape(_CLIMBERS, -1).argmin(axis=1)
+            better = costs[winners] < least
+            best[better], least[better] = trials[winners[better]], costs[winners[better]]
+        return float(lowest)
 
     def _widest_gap(self, violations: Array) -> tuple[float, float]:
         levels = np.append(0.0, violations)
@@ -101,5 +130,5 @@ class RegulatorEstimator:
         initial = {self._gain: np.zeros(self._gain.size)}
         self._estimator = EllipsoidEstimator(system, controller, initial, centre, rng)
 
-    def band(self, gain: Array, matrix: Array) -> Band:
-        return self._estimator.band(matrix, {self._gain: gain})
+    def band(self, gain: Array, matrix: Array, climb: bool = False) -> Band:
+        return self._estimator.band(matrix, {self._gain: gain}, climb)

@@ -27,7 +27,8 @@ _TOP = 1.25 * LEVEL  # The walkers fill the set where V is below this.
 _EDGE_POINTS = 2000
 _STEPS_A_SEARCH = 3
 # How far steps between two searches would lower log V on the edge. Longer ones outrun the hard examples.
-_STRIDE = 0.015
+_STRIDES = (0.015, 0.05)
+_FEW = 500  # While fewer hard examples fail, the stride lengthens.
 _SETTLING = 0.25  # The share of a round in which the stride falls to nothing.
 _STRICTNESS = 3.0
 
@@ -144,14 +145,16 @@ class Grower:
         report: Report,
     ) -> None:
         self.conditions.recall(counterexamples, rng)
-        solver = LeastSquares(self.candidate.weights, trained, rng)
+        solver, longest = LeastSquares(self.candidate.weights, trained, rng), _STRIDES[0]
         for step in range(0, steps, _STEPS_A_SEARCH):
             values = self.source.walk(rng)
             # Lowering V at even samples of the edge is the gradient of the region's volume.
             edge = np.argsort(np.abs(values - LEVEL))[:_EDGE_POINTS]
-            stride = _STRIDE * min(1.0, (1 - step / steps) / _SETTLING)
+            conditions = self.conditions.batches(_STRICTNESS, rng)
+            longest = np.clip(longest * (1.1 if self.conditions.failing < _FEW else 0.85), *_STRIDES)
+            stride = longest * min(1.0, (1 - step / steps) / _SETTLING)
             rows = np.column_stack([self.source.walkers[edge], np.log(values[edge]) - stride])
-            batches = [*self.conditions.batches(_STRICTNESS, rng), Batch(self._edge, rows, 1 / _EDGE_POINTS)]
+            batches = [*conditions, Batch(self._edge, rows, 1 / _EDGE_POINTS)]
             report(step, steps, solver.minimise(batches, _STEPS_A_SEARCH))
         self.source.walk(rng)
         self.conditions.repair(list(trained), rng, report)

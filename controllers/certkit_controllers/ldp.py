@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from certkit.system.system import System
 from certkit_controllers.parts.actor_critic import ActorCritic
 from certkit_controllers.parts.grown import GrownLdp
-from certkit_controllers.parts.neural import NeuralTrainer
+from certkit_controllers.parts.neural import Fallback, NeuralTrainer
 from certkit_controllers.parts.planned import PlannedLdp
 from certkit_controllers.parts.settings import PAPER_LDP, LacSettings, LdpSettings
 
@@ -19,9 +19,12 @@ class Ldp(NeuralTrainer):
 
     def __init__(self, system: System, settings: LdpSettings) -> None:
         super().__init__(system, settings)
-        algorithm = settings.algorithm or ("planned" if len(system.states) <= 2 else "grown")
-        if algorithm == "actor-critic":
+        if settings.algorithm == "actor-critic":
             given = settings.model_dump(include=set(LacSettings.model_fields), exclude_none=True)
             self.learner = ActorCritic(system, LacSettings(**given), settings.beta, settings.blended_critic)
+        elif settings.algorithm == "planned":
+            self.learner = PlannedLdp(system, settings)
+        elif settings.algorithm == "grown" or len(system.states) > 2:
+            self.learner = GrownLdp(system, settings)
         else:
-            self.learner = (PlannedLdp if algorithm == "planned" else GrownLdp)(system, settings)
+            self.learner = Fallback(PlannedLdp(system, settings), GrownLdp(system, settings))

@@ -24,7 +24,7 @@ class LqrSettings(Settings):
     Q: list[PositiveFloat] | None = Field(default=None, description="the diagonal of Q; no search if given")
     R: list[PositiveFloat] | None = Field(default=None, description="the diagonal of R; no search if given")
     generations: int | None = Field(
-        default=None, ge=1, description="steps of a search; by default 4 a weight"
+        default=None, ge=1, description="steps of a search; by default 6 a weight"
     )
 
 

@@ -21,7 +21,13 @@ from certkit_controllers.parts.regulator_search import search_regulator
 from certkit_controllers.parts.settings import LdpSettings
 
 _STEPS, _ACTOR, _CRITIC = 180, [12], [16]
-_MARGIN, _RELIEF = 0.03, 1.0
+_RELIEF = 1.0
+_MARGINS = {
+    1: 0.003,
+    2: 0.003,
+    3: 0.01,
+}  # By the number of states: the fewer, the more boxes a proof can afford.
+_MARGIN = 0.03
 _DECAY = 3e-7
 _LOCAL_SHARE = 0.5  # The local set's level, as a share of the LQR's largest.
 
@@ -29,12 +35,14 @@ _LOCAL_SHARE = 0.5  # The local set's level, as a share of the LQR's largest.
 class GrownLdp:
     def __init__(self, system: System, settings: LdpSettings) -> None:
         self.system, self.settings, self._linearisation = system, settings, linearise(system)
+        self._start: dict[str, Array] = {}
 
     def train(self, round: Round) -> Model:
         rng = round.rng
-        if round.number == 1:
-            regulator = search_regulator(self._linearisation, None, rng, round.report)
-            band = RegulatorEstimator(self.system, rng).band(regulator.gain, regulator.matrix)
+        if not self._start:
+            generations = 3 * (len(self.system.states) + len(self.system.inputs))
+            regulator = search_regulator(self._linearisation, generations, rng, round.report)
+            band = RegulatorEstimator(self.system, rng).band(regulator.gain, regulator.matrix, climb=True)
             self._build(regulator, band.floor, band.level, rng)
             self._grower.source.start(regulator.matrix / band.level, rng)
         steps = self.settings.steps or _STEPS
@@ -68,6 +76,6 @@ class GrownLdp:
             blend,
             floor,
             slowest_rate=float(-self._linearisation.poles(regulator.gain).real.max()),
-            margin=settings.margin or _MARGIN,
+            margin=settings.margin or _MARGINS.get(signal.size, _MARGIN),
             relief=settings.relief or _RELIEF,
         )

@@ -11,7 +11,7 @@ from certkit.training.linear import Linearisation, Regulator
 from certkit.training.trainer import Report
 
 _POPULATION, _ELITE = 24, 6
-_GENERATIONS_A_WEIGHT = 4
+_GENERATIONS_A_WEIGHT = 6
 _DECADES = 4.0  # How far a weight may move from Bryson's rule.
 
 
@@ -27,7 +27,7 @@ def search_regulator(
             regulator = linearisation.lqr(Q * 10 ** decades[: len(Q)], R * 10 ** decades[len(Q) :])
         except np.linalg.LinAlgError:
             return -1.0, decades, None
-        return estimator.band(regulator.gain, regulator.matrix).volume, decades, regulator
+        return estimator.band(regulator.gain, regulator.matrix, climb=True).volume, decades, regulator
 
     size = len(Q) + len(R)
     generations = generations or _GENERATIONS_A_WEIGHT * size

@@ -42,7 +42,7 @@ class LdpSettings(ZubovSettings):
     """
 
     algorithm: Literal["planned", "grown", "actor-critic"] | None = Field(
-        default=None, description="by default planned for one or two states, and grown for more"
+        default=None, description="by default planned up to two states, and grown above or where that fails"
     )
     rounds: int = Field(default=30, ge=1, description="most rounds of training and proof")
     min_level: float | None = Field(default=0.8, description="patience runs only once a level is above this")
