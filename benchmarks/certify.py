@@ -8,14 +8,11 @@ Each run is a whole process with the default options. The exit status is 1 if an
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
+
+from process import print_header, print_row, run_certkit
 
 # By case: the true volume that the reference folder gives, the share to prove, and the seconds allowed.
 TARGETS = {
@@ -26,34 +23,23 @@ TARGETS = {
 }
 
 
-def run(*arguments: object) -> tuple[dict[str, Any], float, float]:
-    """The command's JSON, and its wall-clock and CPU seconds."""
-    started, before = time.monotonic(), os.times()
-    command = [sys.executable, "-m", "certkit_cli", *map(str, arguments), "--json"]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
-    after = os.times()
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return json.loads(output), time.monotonic() - started, cpu
-
-
 def measure(folder: Path, seed: int, check: bool) -> bool:
     truth, share, limit = TARGETS[folder.name]
     with tempfile.TemporaryDirectory() as out:
         policy = list(folder.glob("policy.onnx"))
-        found, wall, cpu = run(
-            "certify", *policy, "--system", folder / "system.toml", "--seed", seed, "--out", out
-        )
+        options = ["--system", folder / "system.toml", "--seed", seed, "--out", out, "--json"]
+        run = run_certkit("certify", *policy, *options)
+        found = run.answer
         if found["status"] != "proved" or found["claim"] != "asymptotic":
-            print(f"| {folder.name} | {seed} | {found['status']}: {found['reason']} |")
+            print_row(folder.name, seed, f"{found['status']}: {found['reason']}")
             return False
-        verdict = run("check", Path(out, "certificate.json")) if check else None
+        verdict = run_certkit("check", Path(out, "certificate.json"), "--json") if check else None
     volume, simulated = found["volume"], found["simulated_volume"] or {"estimate": float("nan")}
     cells = [folder.name, seed, f"{volume['estimate']:.4g}", f"{volume['lower']:.4g}"]
     cells += [f"{simulated['estimate']:.4g}", f"{volume['estimate'] / truth:.1%}", found["rounds"]]
-    cells += [f"{wall:.0f}", f"{cpu:.0f}", f"{verdict[0]['status']}, {verdict[2]:.0f} s" if verdict else ""]
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    checked = verdict is None or verdict[0]["status"] == "proved"
-    return checked and volume["estimate"] >= share * truth and wall <= limit
+    checked = f"{verdict.answer['status']}, {verdict.wall:.0f} s" if verdict else ""
+    print_row(*cells, f"{run.wall:.0f}", f"{run.megabytes:.0f}", checked)
+    return not (verdict and verdict.status) and volume["estimate"] >= share * truth and run.wall <= limit
 
 
 def main() -> int:
@@ -67,10 +53,9 @@ def main() -> int:
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.cases) - set(TARGETS):
         parser.error(f"there is no case {unknown.pop()}")
-    print(
-        "| Case | Seed | Volume | At least | Simulated | Of the true | Rounds | Wall (s) | CPU (s) | Check |"
+    print_header(
+        "Case", "Seed", "Volume", "At least", "Simulated", "Of the true", "Rounds", "s", "MB", "Check"
     )
-    print("|---" * 10 + "|")
     met = [
         measure(arguments.reference / "policies" / case, seed, arguments.check)
         for case in arguments.cases or TARGETS

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
+
+from process import print_header, print_row, run_certkit
 
 from certkit import load_model, verify
 from certkit.store.certificate_file import write_certificate
@@ -21,33 +20,23 @@ from certkit.store.certificate_file import write_certificate
 LIMIT_SECONDS = 120
 
 
-def timed_check(path: Path) -> tuple[dict, float, float]:
-    """The command's answer, its wall-clock seconds, and the CPU seconds of all its processes."""
-    command = [
-        sys.executable,
-        "-m",
-        "certkit_cli",
-        "check",
-        str(path),
-        "--json",
-        f"--timeout={LIMIT_SECONDS}",
-    ]
-    before, start = os.times(), time.perf_counter()
-    output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    wall, after = time.perf_counter() - start, os.times()
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return json.loads(output), wall, cpu
-
-
 def report(name: str, path: Path, false_copy: Path | None = None) -> bool:
-    answer, wall, cpu = timed_check(path)
-    cells = [name, answer.get("claim"), answer["status"], answer.get("boxes"), f"{wall:.1f}", f"{cpu:.1f}"]
-    as_expected = answer["status"] == "accepted"
+    options = ["--json", f"--timeout={LIMIT_SECONDS}"]
+    run = run_certkit("check", path, *options)
+    answer, as_expected = run.answer, run.status == 0
+    cells = [
+        name,
+        answer.get("claim"),
+        answer["status"],
+        answer.get("boxes"),
+        f"{run.wall:.1f}",
+        f"{run.cpu:.1f}",
+    ]
     if false_copy:
-        answer, _, cpu = timed_check(false_copy)
-        cells += [answer["status"], f"{cpu:.1f}"]
-        as_expected &= answer["status"] == "rejected"
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+        run = run_certkit("check", false_copy, *options)
+        cells += [run.answer["status"], f"{run.cpu:.1f}"]
+        as_expected &= run.status == 1
+    print_row(*cells)
     return as_expected
 
 
@@ -75,9 +64,7 @@ def main() -> int:
     parser.add_argument("reference", type=Path, help="a folder that holds certificates/*/model.onnx")
     parser.add_argument("--gallery", type=Path, help="also check every certificate in this folder")
     arguments = parser.parse_args()
-    print(
-        "| Case | Claim | Verdict | Boxes | Wall (s) | CPU (s) | False copy | CPU (s) |\n" + "|---" * 8 + "|"
-    )
+    print_header("Case", "Claim", "Verdict", "Boxes", "Wall (s)", "CPU (s)", "False copy", "CPU (s)")
     outcomes = []
     with tempfile.TemporaryDirectory() as folder:
         for model in sorted(arguments.reference.glob("certificates/*/model.onnx")):

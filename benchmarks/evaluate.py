@@ -7,15 +7,12 @@ random, which costs the same: every episode runs to its last step.
 """
 
 import itertools
-import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from process import print_header, print_row, run_certkit
 
 from certkit import graph
 from certkit.model import Model
@@ -23,7 +20,6 @@ from certkit.onnx.model_file import write_model
 from certkit.system.load import load_system
 from certkit.training.blending import Blend
 from certkit.training.linear import linearise
-from certkit_controllers.parts.settings import LdpSettings
 
 
 def network(signal: graph.Node, hidden: list[int], activation) -> graph.Node:
@@ -38,7 +34,7 @@ def write_examples(folder: Path) -> list[Path]:
     system = load_system("pendulum")
     lqr = linearise(system).lqr(np.eye(2), np.eye(1))
     blend = Blend(system.x, system.equilibrium_state, lqr.matrix, 1.15, 0.9)
-    learnt = network(system.x, LdpSettings().actor, graph.tanh)
+    learnt = network(system.x, [12, 12], graph.tanh)
     controllers = {
         folder / "dual-policy.onnx": blend.policy(system.clip(lqr.controller), learnt),
         folder / "relu-256-256.onnx": network(system.x, [256, 256], graph.relu),
@@ -48,22 +44,16 @@ def write_examples(folder: Path) -> list[Path]:
     return list(controllers)
 
 
-def evaluate(path: Path, *options: str) -> dict:
-    command = [sys.executable, "-m", "certkit_cli", "evaluate", str(path), "--json", *options]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
 def main() -> None:
-    print("| Model | Whole process (s) | CPU (s) | Million steps a second |\n|---|--:|--:|--:|")
+    print_header("Model", "Whole process (s)", "CPU (s)", "Million steps a second")
     with tempfile.TemporaryDirectory() as folder:
         for path in [Path(name) for name in sys.argv[1:]] or write_examples(Path(folder)):
-            evaluate(path, "--runs", "1", "--episodes", "1")  # Compiles the kernels, if they are not cached.
-            start, used = time.perf_counter(), sum(os.times()[2:4])
-            answer = evaluate(path)
-            seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - used
+            run_certkit("evaluate", path, "--runs", 1, "--episodes", 1)  # Compiles the kernels, if need be.
+            run = run_certkit("evaluate", path, "--json")
+            answer = run.answer
             steps = answer["runs"] * answer["episodes"] * answer["protocol"]["steps"]
             name = path.stem if path.is_relative_to(folder) else path
-            print(f"| {name} | {seconds:.1f} | {cpu:.1f} | {steps / seconds / 1e6:.1f} |", flush=True)
+            print_row(name, f"{run.wall:.1f}", f"{run.cpu:.1f}", f"{steps / run.wall / 1e6:.1f}")
 
 
 if __name__ == "__main__":

@@ -195,7 +195,7 @@ def test_a_ball_that_misses_the_equilibrium_is_explained():
 )
 @pytest.mark.parametrize("kind", ["quadratic", "blended"])
 def test_discrete_and_uncertain_loops_get_their_worst_case_basin(rate, more, claim, length, kind):
-    found = certify(system=plant({"x": rate}, more), certificate=kind, settings=QUICK)
+    found = certify(system=plant({"x": rate}, more), certificate=kind, settings=QUICK | {"rounds": 4})
     assert (found.result.proved, found.result.claim.kind) == (True, claim)
     assert 0.9 * length < found.result.volume.lower <= length
     assert found.basin.volume == pytest.approx(length, rel=0.02)
@@ -215,12 +215,13 @@ def test_a_torch_module_is_certified_without_a_file():
 
 
 def test_a_resumed_run_equals_an_unbroken_one_and_refuses_another_policy(tmp_path):
-    model, options = saturating(3.0, offset=0.2), {"certificate": "zubov", "seed": 3}
+    system, options = plant({"x": "y", "y": "x + u"}, INPUT), {"certificate": "zubov", "seed": 3}
+    model, other = (Model(system, graph.matmul([[-gain, -2.0]], system.x), None) for gain in (3.0, 2.0))
     settings = {"hidden": [6], "steps": 6, "rounds": 2}
     whole = certify(model, settings=settings, **options)
     certify(model, settings=settings | {"rounds": 1}, out=tmp_path, **options)
     with pytest.raises(InputError, match="another policy"):
-        certify(saturating(2.0), settings=settings, out=tmp_path, resume=True, **options)
+        certify(other, settings=settings, out=tmp_path, resume=True, **options)
     resumed = certify(model, settings=settings, out=tmp_path, resume=True, **options)
     assert len(whole.history) == 2
     assert [record.level for record in resumed.history] == [record.level for record in whole.history]

@@ -36,6 +36,26 @@ def fit(exponents: NDArray[np.int64], offsets: Array, drifts: Array, discrete: b
     return widest_margin(rows) if len(rows) and np.isfinite(rows).all() else None
 
 
+def fit_quadratic(whitening: Array, offsets: Array, drifts: Array, discrete: bool) -> Array | None:
+    """`fit` of degree 2, with the margin measured in the coordinates `whitening @ offset`.
+
+    On a thin, oblique set, a margin in the states' own coordinates can leave B next to flat along the flow.
+    """
+    n = len(whitening)
+    coefficients = fit(exponents_up_to(n, 2), offsets @ whitening.T, drifts @ whitening.T, discrete)
+    if coefficients is None:
+        return None
+    matrix = whitening.T @ matrix_of(coefficients, n) @ whitening
+    return (matrix * (2 - np.eye(n)))[np.triu_indices(n)] / np.abs(matrix).max()
+
+
+def matrix_of(coefficients: Array, n: int) -> Array:
+    """The symmetric matrix of a polynomial of degree 2."""
+    upper = np.zeros((n, n))
+    upper[np.triu_indices(n)] = coefficients
+    return (upper + upper.T) / 2
+
+
 def widest_margin(rows: Array) -> Array | None:
     """Maximises t subject to rows @ c + t <= 0 and |c| <= 1, adding the worst rows a round at a time."""
     size = rows.shape[1]

@@ -35,23 +35,29 @@ class LocalSearch:
         self._room = np.minimum(self._centre - low, high - self._centre)
 
     def argue(self, trapping_level: float) -> LocalArgument | str:
-        for metric in self._metrics():
-            start = self._rate_and_basis(metric)
-            if start and (local := self._contracting(start, trapping_level)):
-                return self._with_barrier(local, self._loop.scale.core_above(trapping_level))
+        loop = self._loop
+        trap, whitening = loop.scale.core_above(trapping_level), None
+        if loop.n > 2:
+            whitening = _whitening(self._survey.below(trap)[:, : loop.n] - self._centre)
+        for metrics in self._metrics(whitening):
+            starts = filter(None, map(self._rate_and_basis, metrics))
+            ladders = filter(None, [self._likely_radii(start, trapping_level) for start in starts])
+            for ladder in sorted(ladders, key=lambda ladder: -_log_volume(ladder[0])):
+                if local := next((each for each in ladder if self._contracts(each, trapping_level)), None):
+                    return self._with_barrier(local, trap, whitening)
         if self._prover.timed_out:
             return "time ran out near the equilibrium; a longer --timeout may succeed"
         place = name_point(self._loop, self._centre)
         return f"the loop could not be shown to contract around the equilibrium {place}"
 
-    def _metrics(self) -> Iterator[Array]:
-        """First from the linearisation; then fitted to nearby motions, for kinks and uncertain values."""
+    def _metrics(self, whitening: Array | None) -> Iterator[list[Array]]:
+        """First from the linearisation; then fitted to nearby motions, for kinks and uncertain values.
+
+        With many states, each halving of the ellipsoid is costly, so the inner set's own shape competes.
+        """
         loop, room = self._loop, self._room
-        scaled, identity = self._equilibrium.jacobian * room / room[:, None], np.eye(loop.n)
-        if loop.discrete:
-            yield scipy.linalg.solve_discrete_lyapunov(scaled.T, identity) / np.outer(room, room)
-        else:
-            yield scipy.linalg.solve_continuous_lyapunov(scaled.T, -identity) / np.outer(room, room)
+        shaped = [] if whitening is None else [self._solve_lyapunov(whitening), whitening.T @ whitening]
+        yield [self._solve_lyapunov(np.diag(1 / room)), *shaped]
         offsets, exponents = (
             1e-6 * self._rng.standard_normal((2000, loop.n)),
             barrier.exponents_up_to(loop.n, 2),
@@ -59,9 +65,16 @@ class LocalSearch:
         drifts = self._drift(sampling.with_uncertainty(self._centre + offsets * room, loop.box, self._rng))
         coefficients = barrier.fit(exponents, offsets, drifts / room, loop.discrete)
         if coefficients is not None:
-            upper = np.zeros_like(identity)
-            upper[np.triu_indices(loop.n)] = coefficients
-            yield (upper + upper.T) / np.outer(room, room)
+            yield [barrier.matrix_of(coefficients, loop.n) / np.outer(room, room)]
+
+    def _solve_lyapunov(self, whitening: Array) -> Array:
+        """With the identity on the right, in the coordinates `whitening @ offset`."""
+        scaled = whitening @ self._equilibrium.jacobian @ np.linalg.inv(whitening)
+        if self._loop.discrete:
+            matrix = scipy.linalg.solve_discrete_lyapunov(scaled.T, np.eye(len(scaled)))
+        else:
+            matrix = scipy.linalg.solve_continuous_lyapunov(scaled.T, -np.eye(len(scaled)))
+        return whitening.T @ matrix @ whitening
 
     def _rate_and_basis(self, matrix: Array) -> LocalArgument | None:
         """An argument with the largest radius that fits the box, and no polynomial yet."""
@@ -94,8 +107,8 @@ class LocalSearch:
             np.clip(states, *self._loop.box.inner[:n].T), self._loop.box, self._rng
         )
 
-    def _contracting(self, local: LocalArgument, trapping_level: float) -> LocalArgument | None:
-        """`local` with a radius at which the ellipsoid contracts and lies in the inner set."""
+    def _likely_radii(self, local: LocalArgument, trapping_level: float) -> list[LocalArgument]:
+        """`local` with ever smaller radii at which, by sampling, it contracts and lies in the inner set."""
         loop, trap = self._loop, self._loop.scale.core_below(trapping_level)
         goals = [query.goal for query in conditions.contraction(loop, self._target(local), local)]
         values = Function(loop.variables, [*goals, loop.v])(self._on_shells(local, _SHRINKAGES))
@@ -104,18 +117,17 @@ class LocalSearch:
         # Half of the margin at the centre is left to the proof.
         roomy = (excess < min(0.5 * excess[-1], 0)) & (v < 0.5 * (trap + v[-1]))
         roomy = np.logical_and.accumulate(roomy[::-1])[::-1]
-        for shrinkage in _SHRINKAGES[roomy][::3][:_RADIUS_TRIES]:
-            smaller = replace(local, radius=local.radius * float(shrinkage))
-            target = self._target(smaller)
-            queries = (
-                conditions.below_on_target(loop, target, trap),
-                *conditions.contraction(loop, target, smaller),
-            )
-            if not any(map(self._prover.obstacle, queries)):
-                return smaller
-        return None
+        shrinkages = _SHRINKAGES[roomy][::3][:_RADIUS_TRIES]
+        return [replace(local, radius=local.radius * float(shrinkage)) for shrinkage in shrinkages]
 
-    def _with_barrier(self, local: LocalArgument, trap: float) -> LocalArgument | str:
+    def _contracts(self, local: LocalArgument, trapping_level: float) -> bool:
+        loop, target = self._loop, self._target(local)
+        inside = conditions.below_on_target(loop, target, loop.scale.core_below(trapping_level))
+        return not any(map(self._prover.obstacle, (inside, *conditions.contraction(loop, target, local))))
+
+    def _with_barrier(
+        self, local: LocalArgument, trap: float, whitening: Array | None
+    ) -> LocalArgument | str:
         loop, target, centre = self._loop, self._target(local), self._centre
         points = self._survey.below(trap, self._on_shells(local, np.geomspace(1.0, 32.0, 6)))
         scale = 1 / np.maximum(np.abs(points[:, : loop.n] - centre).max(axis=0, initial=0), 1e-9 * self._room)
@@ -126,7 +138,12 @@ class LocalSearch:
                 offsets = points[:, : loop.n] - centre
                 outside = np.sum(offsets @ local.metric * offsets, axis=1) > (0.5 * local.radius) ** 2
                 drifts = self._drift(points[outside]) * scale
-                coefficients = barrier.fit(exponents, offsets[outside] * scale, drifts, loop.discrete)
+                if degree == 2 and whitening is not None:
+                    coefficients = barrier.fit_quadratic(
+                        whitening / scale, offsets[outside] * scale, drifts, loop.discrete
+                    )
+                else:
+                    coefficients = barrier.fit(exponents, offsets[outside] * scale, drifts, loop.discrete)
                 if coefficients is None:
                     break
                 fitted = replace(
@@ -148,6 +165,21 @@ class LocalSearch:
                 nearby = np.clip(nearby, *loop.box.inner.T)
                 points = np.vstack([points, nearby[Falsifier(query).values(nearby)[1] > -np.inf]])
         return f"{reason}, so convergence is not shown; it may hold a second equilibrium or a cycle"
+
+
+def _whitening(offsets: Array) -> Array | None:
+    """The map under which the last of these offsets, which are spread the widest, fill a round ball."""
+    spread = offsets[-2000:]
+    if len(spread) < 10 * offsets.shape[1]:
+        return None
+    try:
+        return np.linalg.inv(np.linalg.cholesky(spread.T @ spread / len(spread)))
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _log_volume(local: LocalArgument) -> float:
+    return float(len(local.metric) * np.log(local.radius) - np.linalg.slogdet(local.metric)[1] / 2)
 
 
 def _frozen(matrix: Array) -> Matrix:

@@ -29,6 +29,7 @@ from certkit.proof.requirements import unmet_requirement
 from certkit.query import Backend, Clock, Progress
 from certkit.result import Counterexample, Result, Status
 from certkit.runner import cluster
+from certkit.system.names import canonical
 from certkit.system.system import System
 
 DEFAULT_TIMEOUT = 600.0
@@ -112,9 +113,9 @@ def _with_measures(result: Result, loop: Loop, prover: Prover, claim: Claim) -> 
     prover.clock.report(Progress("volume"))
     budget = max(600 * 3 ** min(loop.n - 1, 3), prover.boxes // 10)
     volume, extent = measure(loop, claim.level, budget, claim.centre)
-    final_extent = (
-        claim.enclosure or measure(loop, claim.trapping_level, min(budget, 50_000) // 4, claim.centre)[1]
-    )
+    # A final set is small, so most of its boxes are spent on the way down to it.
+    final_budget = min(4 * budget, 100_000)
+    final_extent = claim.enclosure or measure(loop, claim.trapping_level, final_budget, claim.centre)[1]
     return replace(result, volume=volume, extent=extent, final_extent=final_extent)
 
 
@@ -131,7 +132,9 @@ def _with_obstacle(result: Result, loop: Loop, obstacle: Obstacle | None) -> Res
 
 
 def semi_axes_of(system: System, eps: float | Mapping[str, float]) -> Vector:
-    names = system.state_names
+    names = [canonical(name) for name in system.state_names]
+    if isinstance(eps, Mapping):
+        eps = {canonical(name): value for name, value in eps.items()}
     if isinstance(eps, Mapping) and set(eps) != set(names):
         raise InputError(f"eps names {', '.join(eps)}; give one semi-axis for each of {', '.join(names)}")
     values = tuple(float(eps[name] if isinstance(eps, Mapping) else eps) for name in names)

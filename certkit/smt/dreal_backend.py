@@ -26,7 +26,7 @@ class DrealBackend(SmtBackend):
         except (ImportError, SolverError) as error:
             cause = " ".join(str(error).split())
             raise InputError(
-                f"dReal does not load ({cause}); it needs Python 3.11, `pip install 'certkit[dreal]'` and "
+                f"dReal does not load ({cause}); it needs Python 3.11, certkit's `dreal` extra and "
                 "the IBEX 2.7.4 library (see docs/backends.md), or use --backend native"
             ) from None
 

@@ -1,4 +1,4 @@
-"""From the text of a system file to plain data, with decimals kept as they were written."""
+"""From the text of a system or settings file to plain data, with decimals kept as they were written."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def read_document(text: str) -> dict[str, Any]:
     if len(text) > MAX_FILE_BYTES:
         raise InputError(f"over {MAX_FILE_BYTES:,} characters; name repeated terms under [definitions]")
     tidy = _tidy(text)
-    too_deep = InputError("tables or arrays are nested too deeply; a system file needs three levels at most")
+    too_deep = InputError("tables or arrays are nested too deeply; three levels are the most that is needed")
     # tomllib takes quadratic time and memory on a key of many parts.
     if _DEEP_KEY.search(_STRING_OR_COMMENT.sub("s", tidy)):
         raise too_deep

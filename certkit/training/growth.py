@@ -29,6 +29,7 @@ _STEPS_A_SEARCH = 3
 # How far steps between two searches would lower log V on the edge. Longer ones outrun the hard examples.
 _STRIDES = (0.015, 0.05)
 _FEW = 500  # While fewer hard examples fail, the stride lengthens.
+_MOST_GROWTH = 4.0  # Of the volume in one round, so that cheap proofs come before costly ones.
 _SETTLING = 0.25  # The share of a round in which the stride falls to nothing.
 _STRICTNESS = 3.0
 
@@ -56,6 +57,11 @@ class RegionSource(PointSource):
         self._reads = [node for node in graph.topological([value]) if node in self._weights]
         self._value = Function([self.system.x], [value], {node: self._weights[node] for node in self._reads})
         self.walkers = np.empty((0, self.n))
+
+    @property
+    def log_volume(self) -> float:
+        """Up to a constant, and as if the region were an ellipsoid."""
+        return float(np.linalg.slogdet(np.atleast_2d(np.cov(self.walkers.T)))[1] / 2)
 
     def start(self, matrix: Array, rng: np.random.Generator) -> None:
         offsets = sampling.from_ball(sampling.in_ball(self.n, _WALKERS, rng), matrix)
@@ -146,13 +152,14 @@ class Grower:
     ) -> None:
         self.conditions.recall(counterexamples, rng)
         solver, longest = LeastSquares(self.candidate.weights, trained, rng), _STRIDES[0]
+        enough = self.source.log_volume + np.log(_MOST_GROWTH)
         for step in range(0, steps, _STEPS_A_SEARCH):
             values = self.source.walk(rng)
             # Lowering V at even samples of the edge is the gradient of the region's volume.
             edge = np.argsort(np.abs(values - LEVEL))[:_EDGE_POINTS]
             conditions = self.conditions.batches(_STRICTNESS, rng)
             longest = np.clip(longest * (1.1 if self.conditions.failing < _FEW else 0.85), *_STRIDES)
-            stride = longest * min(1.0, (1 - step / steps) / _SETTLING)
+            stride = longest * min(1.0, (1 - step / steps) / _SETTLING, 2 * (enough - self.source.log_volume))
             rows = np.column_stack([self.source.walkers[edge], np.log(values[edge]) - stride])
             batches = [*conditions, Batch(self._edge, rows, 1 / _EDGE_POINTS)]
             report(step, steps, solver.minimise(batches, _STEPS_A_SEARCH))

@@ -188,7 +188,7 @@ class _Loop:
             return "stalled"
         if len(self.history) >= self.trainer.settings.rounds:
             return "rounds"
-        if self.history and self.history[-1].claim and self.history[-1].boxes > self.trainer.settings.boxes:
+        if self.history and self.history[-1].boxes > self.trainer.settings.boxes:
             return "boxes"
         return "timeout" if time.monotonic() >= self.deadline else None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import tomllib
 from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,10 +12,10 @@ from pydantic import ValidationError
 
 from certkit.errors import InputError
 from certkit.files import read_text
+from certkit.system.document import MAX_FILE_BYTES, read_document
 from certkit.training.trainer import Settings, Trainer
 
 GROUP = "certkit.trainers"
-MAX_SETTINGS_BYTES = 2**14
 
 
 def trainer_names() -> list[str]:
@@ -58,11 +57,11 @@ def make_settings(trainer: type[Trainer], preset: str | None, changes: Mapping[s
 
 def read_settings(path: str | Path) -> dict[str, Any]:
     """The `name = value` lines of a TOML file."""
-    text = read_text(path, MAX_SETTINGS_BYTES)
+    text = read_text(path, MAX_FILE_BYTES)
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not TOML ({error}); write one `name = value` a line") from None
+        return read_document(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def _choices(given: str, known: Iterable[str]) -> str:

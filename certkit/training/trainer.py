@@ -30,7 +30,7 @@ class Settings(BaseModel):
     patience: int = Field(default=3, ge=1, description="stop after this many rounds in a row without gain")
     min_gain: float = Field(default=0.01, ge=0, description="relative growth in volume that is a gain")
     min_level: float | None = Field(default=None, description="patience runs only once a level is above this")
-    boxes: int = Field(default=30_000_000, ge=1, description="stop after a proof of more boxes than this")
+    boxes: int = Field(default=50_000_000, ge=1, description="stop after a proof of more boxes than this")
     cegar: bool = Field(default=True, description="hand counter-examples to the trainer")
 
 

@@ -22,12 +22,8 @@ from certkit_controllers.parts.settings import LdpSettings
 
 _STEPS, _ACTOR, _CRITIC = 180, [12], [16]
 _RELIEF = 1.0
-_MARGINS = {
-    1: 0.003,
-    2: 0.003,
-    3: 0.01,
-}  # By the number of states: the fewer, the more boxes a proof can afford.
-_MARGIN = 0.03
+# By the number of states, the last for all above: the more states, the fewer boxes a proof can afford.
+_MARGINS = (0.003, 0.003, 0.01, 0.03, 0.1)
 _DECAY = 3e-7
 _LOCAL_SHARE = 0.5  # The local set's level, as a share of the LQR's largest.
 
@@ -47,7 +43,7 @@ class GrownLdp:
             self._grower.source.start(regulator.matrix / band.level, rng)
         steps = self.settings.steps or _STEPS
         self._grower.grow(self._trained, steps, round.counterexamples, rng, round.report)
-        return self._grower.candidate.model
+        return self.candidate.model
 
     def state(self) -> dict[str, Array]:
         return self._grower.state() | self._start
@@ -70,12 +66,13 @@ class GrownLdp:
         controller = system.clip(blend.policy(regulator.controller, regulator.controller + correction))
         weights = shape.initial(rng) | actor.nearly_zero(rng) | {gain: np.zeros(gain.size)}
         self._trained = dict.fromkeys([*shape.variables, *actor.variables, gain], _DECAY)
+        self.candidate = Candidate(system, controller, shape.certificate, weights)
         self._grower = Grower(
-            Candidate(system, controller, shape.certificate, weights),
+            self.candidate,
             shape,
             blend,
             floor,
             slowest_rate=float(-self._linearisation.poles(regulator.gain).real.max()),
-            margin=settings.margin or _MARGINS.get(signal.size, _MARGIN),
+            margin=settings.margin or _MARGINS[: signal.size][-1],
             relief=settings.relief or _RELIEF,
         )
