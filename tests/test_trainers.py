@@ -84,11 +84,9 @@ def test_the_dual_policy_has_the_linearisation_of_its_lqr_whatever_the_weights(p
         assert -slope_at_rest(PENDULUM, controller) == pytest.approx(gain, rel=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("method", "preset", "eps"), [("ldp", "paper", 0.25), ("lac", "paper", 0.25), ("nlc", None, None)]
-)
-def test_the_methods_of_the_thesis_learn_more_than_the_lqr(method, preset, eps):
-    result = train(method, preset=preset, eps=eps, settings={"rounds": 3}).result
+@pytest.mark.parametrize(("method", "preset"), [("ldp", "paper"), ("lac", "paper"), ("nlc", None)])
+def test_the_methods_of_the_thesis_learn_more_than_the_lqr(method, preset):
+    result = train(method, preset=preset, settings={"rounds": 3}).result
     assert result.proved
     assert result.volume.lower > 2 * LQR_AREA
 

@@ -18,7 +18,8 @@ from certkit.proof.survey import Survey
 from certkit.result import Volume
 
 _GOOD_ENOUGH = 0.01
-_MOST_BOXES = 400_000
+_MOST_BOXES, _MOST_SAMPLES = 2_000_000, 1_000_000
+_BOXES_A_BATCH = 1024  # Their enclosures stay in the cache, and are dropped before the next are made.
 # No cell is split below this share of its distance from zero, so this slack covers all rounding of shares.
 _THINNEST, _SLACK = 1e-8, 1e-5
 # A set is paved along its own axes when it fills less than about this share of its bounding box.
@@ -56,10 +57,16 @@ def measure(loop: Loop, level: float, budget: int, centre: ArrayLike | None = No
         low, high = np.repeat(cells.low[split], 2, axis=0), np.repeat(cells.high[split], 2, axis=0)
         firsts, sides = np.arange(0, len(low), 2), cells.side[split].astype(int)
         high[firsts, sides] = low[firsts + 1, sides] = 0.5 * low[firsts, sides] + 0.5 * high[firsts, sides]
-        halves, used = paving.examine(low, high), used + len(low)
-        cells = _Cells(*(np.concatenate([old[~split], new]) for old, new in zip(cells, halves, strict=True)))
+        batches = [slice(k, k + _BOXES_A_BATCH) for k in range(0, len(low), _BOXES_A_BATCH)]
+        halves = [paving.examine(low[batch], high[batch]) for batch in batches]
+        cells = _Cells(
+            *(np.concatenate([old[~split], *new]) for old, *new in zip(cells, *halves, strict=True))
+        )
+        used += len(low)
     lower = paving.unit_volume * float(cells.volumes @ np.maximum(cells.least - _SLACK, 0))
-    return Volume(max(lower, paving.estimate(cells, 4 * budget)), lower), paving.extent(cells)
+    return Volume(max(lower, paving.estimate(cells, min(4 * budget, _MOST_SAMPLES))), lower), paving.extent(
+        cells
+    )
 
 
 class _Paving:

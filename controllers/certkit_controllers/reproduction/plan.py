@@ -13,7 +13,7 @@ from certkit.training.plugins import find_trainer, make_settings
 
 SYSTEM = "pendulum"
 BETA = 0.9
-EPS = 0.25  # The thesis's ball, for the controllers that it trains with a certificate.
+EPS = 0.25  # The thesis's ball. Training proves convergence instead, and the report shows both.
 EVALUATION_SEED = 0
 
 # By name: what the paper preset of LDP changes. The first is what the others are compared with.
@@ -50,7 +50,6 @@ class Job(BaseModel):
     method: str
     settings: dict[str, Any]
     seed: int
-    eps: float | None
     runs: int
     episodes: int
     system: str
@@ -78,9 +77,8 @@ def plan(budget: Budget) -> list[Job]:
 
     def add(name: str, method: str, paper: bool = False, seed: int = 0, **changes: Any) -> None:
         settings = make_settings(find_trainer(method), "paper" if paper else None, changes)
-        eps = EPS if paper and method != "lqr" else None
         values = settings.model_dump(mode="json")
-        jobs[name] = Job(name=name, method=method, settings=values, seed=seed, eps=eps, **common)  # type: ignore[arg-type]
+        jobs[name] = Job(name=name, method=method, settings=values, seed=seed, **common)  # type: ignore[arg-type]
 
     add("lqr", "lqr", paper=True)
     add("lqr-task", "lqr", Q=[1.0, 0.1], R=[0.001])

@@ -13,7 +13,7 @@ from certkit.result import Result
 from certkit.system.load import builtin_system
 from certkit_controllers.parts.discounted import discounted_lqr
 from certkit_controllers.reproduction.folder import Folder
-from certkit_controllers.reproduction.plan import BETA, SYSTEM, Budget, Job, dual_name
+from certkit_controllers.reproduction.plan import BETA, EPS, SYSTEM, Budget, Job, dual_name
 from certkit_controllers.reproduction.work import Outcome
 
 # The rows of Table 4.1: each label's job.
@@ -48,6 +48,11 @@ class Results:
             metric: compare({label: outcome.score.runs[metric] for label, outcome in self.headline.items()})
             for metric in ("cost", "steps")
         }
+
+    @cached_property
+    def with_ball(self) -> dict[str, Result]:
+        """The certificates proved again under the thesis's own condition."""
+        return {label: verify(model, eps=EPS) for label, model in self.models.items() if model.certificate}
 
     @cached_property
     def local_proof(self) -> Result | None:

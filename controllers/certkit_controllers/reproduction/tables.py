@@ -67,10 +67,13 @@ def regions(results: Results) -> Table:
         areas = [MISSING] * 2
         if result["claim"]:
             areas = [f"{area(outcome):.2f}", rounded_down(result["volume"]["lower"], 2)]
+        ball = results.with_ball.get(label)
+        areas.append(MISSING if not ball else f"{ball.volume.estimate:.2f}" if ball.volume else ball.status)
         rows.append([label, claim, level, theirs, *areas, f"{outcome.training_seconds:.0f}"])
     caption = (
-        "All claims are about the continuous-time loop in the box, whose area is 100.5. reaches-ball means "
-        f"that trajectories reach the ball of radius {EPS}, not that they converge. Training includes proofs."
+        "All claims are about the continuous-time loop in the box, whose area is 100.5. The thesis asks V to "
+        f"decrease everywhere outside a ball of radius {EPS}; asymptotic lets it rise in an inner set that "
+        "is proved to converge in another way. Training includes proofs."
     )
     if (proof := results.local_proof) and proof.claim and proof.volume:
         caption += (
@@ -78,7 +81,8 @@ def regions(results: Results) -> Table:
             f"{rounded_down(proof.claim.level, 4)} (area {proof.volume.estimate:.2f}), from a discrete-time "
             f"proof of the LQR alone, for one RK4 step of {results.protocol.step:g} s with its input held."
         )
-    header = ["Controller", "Claim", "Level", "Thesis", "Area, sampled", "Area, proved", "Training (CPU s)"]
+    header = ["Controller", "Claim", "Level", "Thesis", "Area, sampled", "Area, proved"]
+    header += ["Area, with the ball", "Training (CPU s)"]
     return Table("Proved regions", header, rows, caption, labels=2)
 
 

@@ -53,7 +53,7 @@ def run_job(description: str) -> Answer:
 def _files(job: Job) -> dict[str, bytes]:
     started, system = time.process_time(), parse_system(job.system)
     with tempfile.TemporaryDirectory() as scratch:
-        run = train(job.method, system, settings=job.settings, seed=job.seed, eps=job.eps, out=scratch)
+        run = train(job.method, system, settings=job.settings, seed=job.seed, out=scratch)
         if run.ending == "interrupted":
             raise KeyboardInterrupt
         paths = (Path(scratch, name) for name in (MODEL, CERTIFICATE))
