@@ -66,7 +66,7 @@ class Basin:
         return self.mean + normal @ np.linalg.cholesky(_WIDENING * self.covariance).T
 
     def _inside(self, states: Array) -> np.ndarray:
-        return ((self.box[:, 0] <= states) & (states <= self.box[:, 1])).all(axis=1)
+        return np.all((self.box[:, 0] <= states) & (states <= self.box[:, 1]), axis=1)
 
 
 class BasinSource(PointSource):

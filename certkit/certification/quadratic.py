@@ -77,7 +77,7 @@ class QuadraticSearch:
         for stage in range(stages):
             report(stage)
             points = np.vstack([self._probes(matrix, rng), fixed, kept])
-            factor = np.linalg.cholesky(matrix)
+            factor = np.asarray(np.linalg.cholesky(matrix), np.float64)
             motion = self._motion(points)
             found = [step for cut in _CUTS if (step := self._solve(points, motion, factor, cut))]
             if found:
@@ -90,7 +90,7 @@ class QuadraticSearch:
 
     def centred(self, matrix: Array, rng: np.random.Generator) -> Array:
         """The ellipsoid of the same volume whose V decreases with the widest margin on this one."""
-        points, factor = self._probes(matrix, rng), np.linalg.cholesky(matrix)
+        points, factor = self._probes(matrix, rng), np.asarray(np.linalg.cholesky(matrix), np.float64)
         rows, _ = self._rows(points, self._motion(points), factor, max(_CUTS))
         solution = widest_margin(rows[rows[:, -1] == 0, :-1])
         whitened = None if solution is None else self._symmetric(solution)

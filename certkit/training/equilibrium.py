@@ -8,7 +8,7 @@ from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Array
 from certkit.system.system import System
-from certkit.training.sampling import half_widths, motion
+from certkit.training.sampling import half_widths, in_box, motion
 
 TOLERANCE = 1e-6  # As a share of the box: room for values that were typed with seven digits.
 _STARTS, _ITERATIONS = 64, 60
@@ -43,11 +43,11 @@ def require_equilibrium(system: System) -> None:
 def _nearest(system: System, declared: Array, ranges: Array) -> Array | None:
     """Newton's method with least steps, from the declared point and from others across the box."""
     scale = half_widths(ranges)
-    for starts in (declared[None], np.random.default_rng(0).uniform(*ranges.T, (_STARTS, len(ranges)))):
+    for starts in (declared[None], in_box(ranges, _STARTS, np.random.default_rng(0))):
         points = starts.copy()
         for _ in range(_ITERATIONS):
             rates, slopes = _residuals(system, points)
-            defined = np.isfinite(rates).all(axis=1)
+            defined = np.all(np.isfinite(rates), axis=1)
             slopes = np.nan_to_num(slopes, posinf=0, neginf=0) * scale
             sizes = np.maximum(np.abs(slopes).max(axis=2), 1e-300)
             with np.errstate(over="ignore"):

@@ -180,10 +180,10 @@ class LeastSquares:
     def _sample(self, factors: list[_Factor], scales: Array, chances: Array) -> np.ndarray:
         """Rows of the Jacobian, drawn by their size and scaled so that the curvature is right on average."""
         chosen = np.flatnonzero(self.rng.random(len(chances)) < chances)
-        scales = (scales[chosen] / np.sqrt(np.minimum(chances[chosen], 1))).astype(np.float32)[:, None]
+        row_scales = (scales[chosen] / np.sqrt(np.minimum(chances[chosen], 1))).astype(np.float32)[:, None]
         block = np.zeros((len(chosen), len(self._curvature)), np.float32)
         for factor in factors:
-            outer = np.einsum("ki,kj->kij", factor.left[chosen] * scales, factor.right[chosen])
+            outer = np.einsum("ki,kj->kij", factor.left[chosen] * row_scales, factor.right[chosen])
             block[:, self._places[factor.variable]] += outer.reshape(len(chosen), factor.variable.size)
         return block
 

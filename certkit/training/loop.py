@@ -105,8 +105,8 @@ def run_cegar(
 ) -> Run:
     """Runs the loop. Without `out` nothing is written; `counterexamples` moves the store out of that folder.
 
-    `timeout` is for the whole run. It and Ctrl-C end the run with the best round so far, which `Run.ending`
-    tells; Ctrl-C before any round is complete is raised as usual.
+    `timeout` is for the whole run; without it each proof has the default. Running out of time and Ctrl-C end
+    the run with the best round so far, as `Run.ending` tells. Ctrl-C before any round is raised as usual.
     """
     if seed < 0:
         raise InputError(f"the seed is {seed}; it must be 0 or more")
@@ -120,7 +120,9 @@ def run_cegar(
         system=trainer.system.text,
     )
     folder = None if out is None else RunFolder(out)
-    store = CounterexampleStore(counterexamples or (folder and folder.counterexamples), trainer.system)
+    store = CounterexampleStore(
+        counterexamples or (folder.counterexamples if folder else None), trainer.system
+    )
     loop = _Loop(trainer, record, folder, store, backend, timeout, progress or (lambda event: None))
     if folder and resume:
         loop.resume(folder)
@@ -211,7 +213,7 @@ class _Loop:
         result = self._prove(model)
         self._keep(result, RoundRecord.of(number, result, time.monotonic() - started))
         self.progress(TrainingProgress(number, "done", tuple(self.history)))
-        return None
+        return "timeout" if result.timed_out else None
 
     def _keep(self, result: Result, record: RoundRecord) -> None:
         if best_round([*self.history, record]) is record:

@@ -10,7 +10,7 @@ import click
 from certkit_cli import options
 from certkit_cli.errors import ExitStatus
 from certkit_cli.output import one_line
-from certkit_cli.train import TrainingDisplay, new_folder, parse_setting, report_run
+from certkit_cli.train import TrainingDisplay, new_folder, parse_setting, report_run, with_run_options
 
 if TYPE_CHECKING:
     from certkit.certification.certify import Certification
@@ -27,16 +27,7 @@ if TYPE_CHECKING:
 @click.option(
     "--set", "changes", multiple=True, metavar="NAME=VALUE", help="A setting, such as hidden=32,32."
 )
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N")
-@click.option("--out", type=options.FILE, metavar="DIR", help="The run's folder.  [default: new, in runs/]")
-@click.option("--resume", is_flag=True, help="Continue the run in --out. Repeat its other options.")
-@options.eps
-@options.backend
-@options.counterexamples
-@options.timeout
-@options.plot
-@click.option("--force", is_flag=True, help="Replace the plot if it exists. A run is never replaced.")
-@options.as_json
+@with_run_options
 def command(
     policy: Path | None,
     system: str | None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,33 @@ if TYPE_CHECKING:
     from certkit.training.trainer import Settings
 
 
+_RUN_OPTIONS = (
+    click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N"),
+    click.option(
+        "--out", type=options.FILE, metavar="DIR", help="The run's folder.  [default: new, in runs/]"
+    ),
+    click.option("--resume", is_flag=True, help="Continue the run in --out. Repeat its other options."),
+    options.eps,
+    options.backend,
+    options.counterexamples,
+    click.option(
+        "--timeout",
+        type=options.Number(positive=True),
+        metavar="SECONDS",
+        help="End the run then, and keep its best round.  [default: none, but 600 for each proof]",
+    ),
+    options.plot,
+    click.option("--force", is_flag=True, help="Replace the plot if it exists. A run is never replaced."),
+    options.as_json,
+)
+
+
+def with_run_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_RUN_OPTIONS):
+        function = option(function)
+    return function
+
+
 @click.command()
 @click.argument("method")
 @click.option(
@@ -30,16 +58,7 @@ if TYPE_CHECKING:
 @click.option("--settings", "settings_file", type=options.FILE, metavar="FILE", help="Settings, as TOML.")
 @click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", help="One setting. Repeat for more.")
 @click.option("--list-settings", is_flag=True, help="Print the settings in effect, and do not train.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N")
-@click.option("--out", type=options.FILE, metavar="DIR", help="The run's folder.  [default: new, in runs/]")
-@click.option("--resume", is_flag=True, help="Continue the run in --out. Repeat its other options.")
-@options.eps
-@options.backend
-@options.counterexamples
-@options.timeout
-@options.plot
-@click.option("--force", is_flag=True, help="Replace the plot if it exists. A run is never replaced.")
-@options.as_json
+@with_run_options
 def command(
     method: str,
     system: str,
@@ -118,7 +137,8 @@ def report_run(run: Run, plot: Path | None, force: bool, as_json: bool) -> ExitS
     status = report(run.result, as_json=as_json, written=written, extra=run.to_dict())
     if run.ending in ("interrupted", "timeout") and run.history:
         cause = "interrupted" if run.ending == "interrupted" else "out of time"
-        advice = f"continue with --resume --out {run.folder}"
+        longer = " and a longer --timeout" if run.ending == "timeout" else ""
+        advice = f"continue with --resume --out {run.folder}{longer}"
         click.echo(f"certkit: {cause}; this is the best round so far; {advice}", err=True)
     return ExitStatus.INTERRUPTED if run.ending == "interrupted" else status
 

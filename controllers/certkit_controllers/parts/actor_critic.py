@@ -68,7 +68,8 @@ class ActorCritic:
         return self.candidate.state() | self._adam.state() | {"local": np.array([self.level, self.alpha])}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self._build(*state["local"].tolist(), np.random.default_rng(0))
+        level, alpha = state["local"].tolist()
+        self._build(level, alpha, np.random.default_rng(0))
         self.candidate.restore(state)
         self._adam.restore(state)
 
