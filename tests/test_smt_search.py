@@ -154,5 +154,5 @@ def test_the_real_dreal_ends_when_its_parent_is_killed():
 def test_a_missing_dreal_says_how_to_get_it(tmp_path, monkeypatch):
     (tmp_path / "dreal.py").write_text("raise ImportError('libibex.so: cannot open shared object file')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(InputError, match=r"libibex\.so.*pip install 'certkit\[dreal\]'.*IBEX"):
+    with pytest.raises(InputError, match=r"libibex\.so.*`dreal` extra.*IBEX"):
         DrealBackend()
