@@ -13,3 +13,7 @@ def scheduler():
         scheduler_kwargs={"dashboard": False},
     ) as cluster:
         yield cluster
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also prove the gallery's six-state certificates")

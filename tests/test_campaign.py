@@ -8,7 +8,7 @@ from certkit.result import Status
 from planted_problems import planted_pair
 from planted_verdicts import Verdict, judge, solve
 
-SEEDS = range(100)
+SEEDS = [*range(100), 3696]  # The last asks for a level above all of V, through a rounded last layer.
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -86,7 +86,8 @@ class _Search:
         # V does not decrease at an equilibrium either, and the survey's first point is the centre.
         heights = loop.scale.value(np.append(band[change >= 0], survey.values[0])) - self._least
         gaps = find_gaps(np.maximum(heights, heights[-1]), self._height(ceiling))
-        height = math.inf if self._level is None else self._level - self._least
+        # Through the core, as the ceiling is, so that rounding cannot lift the level above the last gap.
+        height = math.inf if self._level is None else self._height(loop.scale.core_above(self._level))
         # With a level given, the violations that end a lower gap refute it, unless an inner set holds them.
         violated = self._level is not None and any(gap.above < height for gap in gaps)
         failure = None

@@ -111,7 +111,7 @@ def _conclude(model: Model, loop: Loop, prover: Prover, attempt: Attempt, level:
 
 def _with_measures(result: Result, loop: Loop, prover: Prover, claim: Claim) -> Result:
     prover.clock.report(Progress("volume"))
-    budget = max(600 * 3 ** min(loop.n - 1, 3), prover.boxes // 10)
+    budget = max(600 * 3 ** min(loop.n - 1, 3), min(prover.boxes, 16_000), prover.boxes // 10)
     volume, extent = measure(loop, claim.level, budget, claim.centre)
     # A final set is small, so most of its boxes are spent on the way down to it.
     final_budget = min(4 * budget, 100_000)
