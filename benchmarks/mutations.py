@@ -3,7 +3,8 @@
     python benchmarks/mutations.py [WORD ...]
 
 Words choose the mutants whose names contain them. The exit status is 1 if a mutant survives, if one no longer
-matches the source, or if the tests fail on the unbroken copy. Only a failed assertion counts as a catch.
+matches the source, or if the tests fail on the unbroken copy. A catch is a failed assertion, or a false answer
+that the verifier's own cross-check exposes. Any other exception is not one.
 """
 
 from __future__ import annotations
@@ -119,7 +120,9 @@ def main() -> int:
             path.write_text(source)
             test, message = first_failure(copy, [mutant.tests]) or ("", "")
             original.replace(path)
-            asserted = message.startswith(("assert", "AssertionError"))
+            asserted = message.startswith(
+                ("assert", "AssertionError", "certkit.proof.prover.DisagreementError")
+            )
             caught += asserted
             outcome = "caught" if asserted else "CRASHED" if test else "SURVIVED"
             print(f"{outcome:8}  {mutant.name:34}  {test}: {message[:80]}", flush=True)

@@ -27,8 +27,15 @@ class Measured:
 
 
 def run_python(*arguments: object, **environment: str) -> Measured:
-    command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as child:
+    """Through a small launcher, since a child's peak memory starts from that of its parent."""
+    command = [sys.executable, "-S", __file__, *map(str, arguments)]
+    launcher = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | environment, check=True)
+    return Measured(**json.loads(launcher.stdout))
+
+
+def _launch(arguments: list[str]) -> Measured:
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
@@ -47,3 +54,7 @@ def print_header(*names: str) -> None:
 
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    print(json.dumps(vars(_launch(sys.argv[1:]))))

@@ -72,7 +72,9 @@ def plot(result: Result, planes: Sequence[tuple[int, int]] | None = None) -> Fig
     title = f"{system.name}: {result.status}" + (f", {claim.kind}" if claim and result.proved else "")
     notes = ["slices through the equilibrium"] * (n > 2) + ["nominal flow"] * bool(system.uncertain)
     figure.suptitle(title + (f" ({'; '.join(notes)})" if notes else ""), parse_math=False)
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False, fontsize="small"
+    )
     return figure
 
 

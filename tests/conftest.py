@@ -16,4 +16,4 @@ def scheduler():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also prove the gallery's six-state certificates")
+    parser.addoption("--long", action="store_true", help="also prove the gallery's largest certificates")

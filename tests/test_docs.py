@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "certificates" / "README.md"]
 TESTED_ELSEWHERE = {"tutorial.md", "writing-a-trainer.md"}
 # These take minutes, so only their options are checked. Other tests run them on a small budget.
-SLOW = re.compile(r"certkit (reproduce|train (las-)?td3|verify certificates/(pvtol|planar))")
+SLOW = re.compile(r"certkit (reproduce|train (las-)?td3)")
 
 
 def run_command(line):

@@ -1,4 +1,4 @@
-"""Every certificate in the gallery is proved again. Those of six states take minutes, and need `--long`."""
+"""Every certificate in the gallery is proved again. The largest take minutes, and need `--long`."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from certkit import check, load_model, verify
 
 GALLERY = Path(__file__).parents[1] / "certificates"
 NAMES = sorted(path.stem for path in GALLERY.glob("*.json"))
+LONG = {"acrobot-ldp", "pvtol-ldp", "planar-quadrotor-ldp"}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -21,7 +22,7 @@ def test_both_files_hold_the_same_model_and_the_page_lists_it(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_stored_claim_is_proved_again(name, request):
     model = load_model(GALLERY / f"{name}.onnx")
-    if len(model.system.states) > 4 and not request.config.getoption("--long"):
+    if name in LONG and not request.config.getoption("--long"):
         pytest.skip("needs --long")
     result = verify(model, level=model.claim.level, timeout=3600)
     assert (result.status, result.claim.kind) == ("proved", model.claim.kind)

@@ -44,7 +44,7 @@ def command(
 ) -> ExitStatus | None:
     """Train and evaluate every controller of the thesis, and write its tables and figures to DIR/report.html.
 
-    The default budget takes about an hour of CPU time, shared over the cores. Each finished job is kept, so
+    The default budget takes up to an hour of CPU time, shared over the cores. Each finished job is kept, so
     repeating the command goes on where it stopped.
     """
     from certkit.query import Progress
