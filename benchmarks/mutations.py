@@ -3,8 +3,8 @@
     python benchmarks/mutations.py [WORD ...]
 
 Words choose the mutants whose names contain them. The exit status is 1 if a mutant survives, if one no longer
-matches the source, or if the tests fail on the unbroken copy. A catch is a failed assertion, or a false answer
-that the verifier's own cross-check exposes. Any other exception is not one.
+matches the source, or if the tests fail on the unbroken copy. A catch is a failed assertion, or a false
+answer that the verifier's own cross-check exposes. Any other exception is not one.
 """
 
 from __future__ import annotations

@@ -90,6 +90,14 @@ def test_an_earlier_run_is_neither_replaced_nor_resumed_with_other_options(tmp_p
     assert (len(resumed.history), resumed.result.level) == (5, pytest.approx(9, rel=1e-4))
 
 
+def test_one_value_is_a_list_of_one(capsys):
+    assert (
+        main(["train", "ldp", "--set", "critic=32", "--set", "actor=8,8", "--list-settings", "--json"]) == 0
+    )
+    settings = json.loads(capsys.readouterr().out)
+    assert (settings["critic"], settings["actor"]) == ([32], [8, 8])
+
+
 def test_the_documented_plugin_is_found_in_a_separate_package(tmp_path, monkeypatch, capsys):
     page = (Path(__file__).parents[1] / "docs" / "writing-a-trainer.md").read_text(encoding="utf-8")
     (tmp_path / "gentle.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])

@@ -48,6 +48,8 @@ def make_settings(trainer: type[Trainer], preset: str | None, changes: Mapping[s
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0]) if first["loc"] else ""
+        if first["type"] in ("list_type", "tuple_type") and len(first["loc"]) == 1:
+            return make_settings(trainer, preset, {**changes, name: [first["input"]]})  # A list of one.
         if first["type"] == "extra_forbidden":
             known = trainer.settings_type.model_fields
             raise InputError(f"this trainer has no setting {name!r}; {_choices(name, known)}") from None
