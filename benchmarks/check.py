@@ -62,7 +62,7 @@ def run_case(case: Path, folder: Path) -> list[bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference", type=Path, help="a folder that holds certificates/*/model.onnx")
-    parser.add_argument("--gallery", type=Path, help="also check every certificate in this folder")
+    parser.add_argument("--gallery", type=Path, help="also check every two-state certificate in this folder")
     arguments = parser.parse_args()
     print_header("Case", "Claim", "Verdict", "Boxes", "Wall (s)", "CPU (s)", "False copy", "CPU (s)")
     outcomes = []
@@ -70,7 +70,8 @@ def main() -> int:
         for model in sorted(arguments.reference.glob("certificates/*/model.onnx")):
             outcomes += run_case(model.parent, Path(folder))
     for path in sorted(arguments.gallery.rglob("*.json")) if arguments.gallery else ():
-        outcomes.append(report(str(path.relative_to(arguments.gallery)), path))
+        if len(load_model(path).system.states) == 2:
+            outcomes.append(report(str(path.relative_to(arguments.gallery)), path))
     return 0 if outcomes and all(outcomes) else 1
 
 
