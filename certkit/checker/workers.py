@@ -19,6 +19,8 @@ from typing import TypeAlias
 from certkit.checker.conditions import RejectedError
 from certkit.checker.cover import Piece
 from certkit.checker.replay import Replay
+from certkit.errors import InputError
+from certkit.float_mode import standard_floats
 from certkit.runner import cluster
 from certkit.store.certificate_file import parse_certificate
 
@@ -36,6 +38,7 @@ def _replay(text: str) -> Replay:
     return Replay(model, proof)
 
 
+@standard_floats
 def work(text: str, pieces: list[Piece]) -> Slice | str:
     """One slice of work on the certificate `text`, or why it is rejected."""
     try:
@@ -53,7 +56,11 @@ def _received(answer: Slice | str) -> Slice:
 def serve() -> None:
     text = json.loads(sys.stdin.readline())
     for line in sys.stdin:
-        sys.stdout.write(json.dumps(work(text, json.loads(line))) + "\n")
+        try:
+            answer = json.dumps(work(text, json.loads(line)))
+        except InputError as error:
+            answer = json.dumps({"refusal": str(error)})
+        sys.stdout.write(answer + "\n")
         sys.stdout.flush()
 
 
@@ -79,6 +86,8 @@ class Worker:
             answer = json.loads(self.process.stdout.readline())
         except (OSError, ValueError):
             raise RuntimeError("a worker process of the checker died, so nothing is accepted") from None
+        if isinstance(answer, dict):
+            raise InputError(f"in a worker process of the checker, {answer['refusal']}")
         return _received(answer)
 
     def close(self) -> None:

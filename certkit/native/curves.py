@@ -17,7 +17,7 @@ from certkit.native.elementary import TINY, UNIT, VALUE_ERROR
 from certkit.native.lanes import Mask, Vec, Vecs, fma, select, splat, sqrt
 
 SAMPLES = 5
-_NODE = math.sqrt(3) / 2
+_NODE = float.fromhex("0x1.bb67ae8584caap-1")  # sqrt(3) / 2, in whatever mode this is imported.
 
 
 @kernel

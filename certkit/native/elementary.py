@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from certkit.float_mode import standard_floats
 from certkit.native import program as op
 from certkit.native.compiler import kernel
 from certkit.native.lanes import LANES, Vec, Vecs, as_doubles, fma, select, shift_to_exponent, sqrt
@@ -17,11 +18,13 @@ VALUE_ERROR = 32 * UNIT
 # Exceeds any error from underflow, with room to spare so that its square is still a normal number.
 TINY = 2.0**-400
 
+# These need every bit. Python rounds decimals and powers in the mode of whoever first imports a file.
 # The high part ends in 21 zero bits, so that its product with a small integer is exact.
-_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
-_ROUNDER = 1.5 * 2.0**52 + 1023
-_TAYLOR = tuple(1 / math.factorial(order) for order in range(12, 1, -1))
-_LAST_TAYLOR = 1 / math.factorial(13)
+_LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
+_ROUNDER = float(3 * 2**51 + 1023)
+_inverse_factorial = standard_floats(lambda order: 1 / math.factorial(order))
+_TAYLOR = tuple(map(_inverse_factorial, range(12, 1, -1)))
+_LAST_TAYLOR = _inverse_factorial(13)
 
 
 @kernel

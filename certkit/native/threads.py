@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from certkit.errors import InputError
+from certkit.float_mode import standard_floats
 from certkit.runner import Answer, Task
 
 
@@ -29,8 +30,8 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def run_all(function: Callable[[Task], Answer], tasks: Sequence[Task]) -> list[Answer]:
-    """The answers, in the order of the tasks."""
-    threads = thread_count()
+    """The answers, in the order of the tasks. Each is worked out in the standard floating-point mode."""
+    threads, function = thread_count(), standard_floats(function)
     if threads == 1 or len(tasks) <= 1:
         return [function(task) for task in tasks]
     return list(_pool(threads, os.getpid()).map(function, tasks))
