@@ -13,9 +13,12 @@ import arb_oracle
 from certkit import graph
 from certkit.graph import OPERATORS
 from certkit.native.bounds import Bounds, constant_bounds
+from certkit.native.branch import DEPTH_FIRST
 from certkit.native.elementary import TINY, VALUE_ERROR
 from certkit.native.function import Function
+from certkit.native.job import Job, Task
 from certkit.native.program import PRIMITIVES
+from certkit.query import Box, Query
 
 # Enough to resolve a difference quotient whose step is far below the verifier's absolute error.
 BITS, STEP = 2600, arb(2) ** -1100
@@ -56,6 +59,19 @@ def random_boxes(rng, count, n):
     widths *= np.where(rng.random(shape) < 0.5, np.abs(centres), 1) * (rng.random((count, 1)) > 0.2)
     low = centres - widths * rng.choice([0, 0.5, 1, 0.3], shape)
     return low, low + widths
+
+
+def extreme(rng, shape):
+    """Doubles of every size and both signs, with many at either end of the range."""
+    ranges = np.array([(-1074, -1070), (-1074, -1000), (-1074, 1020), (-3, 3), (280, 310), (960, 1021)])
+    exponents = rng.integers(*np.moveaxis(ranges[rng.integers(len(ranges), size=shape)], -1, 0))
+    return np.ldexp(rng.choice([1, 3, 1 + rng.random()], shape), exponents) * rng.choice([-1, 1], shape)
+
+
+def extreme_boxes(rng, count, n):
+    centres, halves = extreme(rng, (count, n)), np.abs(extreme(rng, (count, n)))
+    centres *= rng.random((count, n)) < 0.5
+    return centres - halves * (rng.random((count, n)) < 0.8), centres + halves
 
 
 def points_in(rng, low, high, count):
@@ -133,12 +149,65 @@ def test_an_operator_and_its_gradient_are_enclosed(op, exponent):
         assert check_gradient(x, output, low[:60], high[:60], rng) >= 6
 
 
-@examples(300)
-@given(st.sampled_from(CASES), st.lists(st.floats(-1e150, 1e150) | st.floats(-4, 4), min_size=6, max_size=6))
-def test_operators_are_enclosed_between_any_doubles(case, ends):
-    x, output = applied(*case)
-    low, high = np.sort(np.reshape(ends, (2, 3))[:, : x.size], axis=0)
-    check(x, output, np.array([low, low, high]), np.array([high, low, high]), np.random.default_rng(0))
+def test_operators_are_enclosed_between_any_doubles():
+    doubles, finite = st.floats(-8e307, 8e307) | st.floats(-4, 4) | st.floats(-1e-322, 1e-322), []
+
+    @examples(300)
+    @given(st.sampled_from(CASES), st.lists(doubles, min_size=6, max_size=6))
+    def enclosed(case, ends):
+        x, output = applied(*case)
+        low, high = np.sort(np.reshape(ends, (2, 3))[:, : x.size], axis=0)
+        boxes = np.array([low, low, high]), np.array([high, low, high])
+        finite.append(check(x, output, *boxes, np.random.default_rng(0)))
+
+    enclosed()
+    assert sum(finite) >= len(finite)
+
+
+@pytest.mark.parametrize(("op", "exponent"), CASES)
+def test_an_operator_is_enclosed_between_extreme_weights(op, exponent):
+    """The weights after it magnify whatever it loses to underflow."""
+    rng, finite = np.random.default_rng(0), 0
+    x, output = applied(op, exponent)
+    for _ in range(12):
+        inner = graph.concat([x[i] * graph.constant(extreme(rng, 1)) for i in range(x.size)])
+        outputs = [output, *graph.substitute([output], {x: inner})]
+        scaled = graph.concat([each * 2.0**power for each in outputs for power in (0, 1000)])
+        finite += check(x, scaled, *extreme_boxes(rng, 20, x.size), rng, samples=1)
+    assert finite >= 10
+
+
+def test_polynomials_with_extreme_weights_are_enclosed():
+    rng, x, finite = np.random.default_rng(0), graph.variable("x", 2), 0
+    for _ in range(150):
+        nodes = [x[0], x[1]]
+        for _ in range(6):
+            a, b = (nodes[k] for k in rng.integers(len(nodes), size=2))
+            weights = extreme(rng, 2)
+            nodes.append(
+                [a * b, a * b, a - b, a * weights[0], graph.matmul(weights, graph.concat([a, b]))][
+                    rng.integers(5)
+                ]
+            )
+        finite += check(x, graph.concat(nodes[2:]), *extreme_boxes(rng, 6, 2), rng, samples=1)
+    assert finite >= 2000
+
+
+@pytest.mark.parametrize("units", [1, 3, 5, 2**52 - 1])
+def test_a_subnormal_times_a_huge_number_is_enclosed(units):
+    x, half = graph.variable("x", 2), np.full((1, 2), units * math.ulp(0.0))
+    huge = x * 2.0**1000 * 2.0**900
+    products = graph.concat([x * huge, huge * x, x[0] * huge[1], huge[0] * x[1]])
+    for low in (-half, 0 * half, half):
+        assert check(x, products, low, half, np.random.default_rng(0)) == 6
+
+
+def test_a_box_between_adjacent_subnormals_is_not_split_for_ever():
+    x, ends = graph.variable("x", 1), np.array([[0, 3 * math.ulp(0.0)]])
+    job = Job.of(Query("", (x,), Box(ends, ends), x), -math.inf, 0.0)
+    report = job(Task(job.root, 1.0, 1000, DEPTH_FIRST))
+    assert (len(report.open_boxes), len(report.log)) == (0, 1)
+    assert report.level < 0
 
 
 @pytest.mark.parametrize(("op", "exponent"), CASES)
@@ -247,16 +316,22 @@ def random_graph(rng, x, size):
     return nodes[-1]
 
 
-@examples(120)
-@given(SEEDS, st.integers(1, 4), st.integers(2, 8))
-def test_composite_graphs_and_their_gradients_are_enclosed(seed, n, size):
-    rng, x = np.random.default_rng(seed), graph.variable("x", n)
-    output = random_graph(rng, x, size)
-    centres, halves = rng.standard_normal((8, n)), rng.random((8, n)) * 10.0 ** rng.uniform(-3, 0.5, (8, 1))
-    wild_low, wild_high = random_boxes(rng, 3, n)
-    low, high = np.vstack([centres - halves, wild_low]), np.vstack([centres + halves, wild_high])
-    check(x, output, low, high, rng, samples=3)
-    check_gradient(x, output, low[:2], high[:2], rng)
+def test_composite_graphs_and_their_gradients_are_enclosed():
+    finite = []
+
+    @examples(120)
+    @given(SEEDS, st.integers(1, 4), st.integers(2, 8))
+    def enclosed(seed, n, size):
+        rng, x = np.random.default_rng(seed), graph.variable("x", n)
+        output, centres = random_graph(rng, x, size), rng.standard_normal((8, n))
+        halves = rng.random((8, n)) * 10.0 ** rng.uniform(-3, 0.5, (8, 1))
+        boxes = (centres - halves, centres + halves), random_boxes(rng, 3, n), extreme_boxes(rng, 2, n)
+        low, high = np.concatenate(boxes, axis=1)
+        values = check(x, output, low, high, rng, samples=3)
+        finite.append((values, check_gradient(x, output, low[:2], high[:2], rng)))
+
+    enclosed()
+    assert (np.mean(finite, axis=0) >= (6, 4)).all()
 
 
 @examples(60)

@@ -8,6 +8,7 @@ non-negative on the query's set. Every test is a comparison that NaN fails.
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,8 @@ LEAST, KEY, DEPTH, ORIGIN, LOOSENESS, ENDS = range(6)
 # Children get their own KEY, or their parent's; or they pile up above the given rows, and are left there.
 LOWEST_FIRST, DEPTH_FIRST, ONE_LEVEL = range(3)
 
-# A box is not split below this share of the whole.
-_THINNEST = 2.0**-46
+# A box is not split below this share of the whole, or where its middle could round to one of its ends.
+_THINNEST, _LEAST_NORMAL = 2.0**-46, sys.float_info.min
 # Every so many levels the widest side is split if it is this much wider, so that no variable starves.
 _FAIR_TURN, _FAIR_RATIO = 8, 64.0
 _OPEN = float(SPLIT)
@@ -157,7 +158,8 @@ def _choose_side(n: int, box: Array, widths: Array, scores: Vecs, place: int) ->
     best_score = best_width = most_width = 0.0
     for i in range(n):
         low, high = box[ENDS + i], box[ENDS + n + i]
-        if widths[i] > 0 and high - low > max(_THINNEST * widths[i], 8 * UNIT * max(abs(low), abs(high))):
+        spacing = 8 * UNIT * max(abs(low), abs(high), _LEAST_NORMAL)
+        if widths[i] > 0 and high - low > max(_THINNEST * widths[i], spacing):
             width, score = (high - low) / widths[i], lane(scores[i], place)
             if width > most_width:
                 widest, most_width = i, width

@@ -6,7 +6,10 @@ includes its rounding. RADIUS bounds the remainder; `adjoint` finds a better bou
 
 Rounding: a coefficient that is a sum of k products is off by less than 2 k UNIT times the sum of their
 magnitudes, plus TINY. Bounds are sums and products of non-negative numbers, which a factor UP makes safe.
-An undefined slot has a RADIUS of NaN or infinity, and so has everything computed from it.
+TINY covers an underflow only while nothing above _HUGE squared multiplies it, so outside `_compose`, whose
+argument is below _HUGE, a rounded product may be added or scaled down, but never meets another operand.
+An undefined slot has a RADIUS of NaN or infinity, and so has everything computed from it. So has everything
+computed from a coefficient that overflowed, since each error counts its operands' magnitudes.
 """
 
 from __future__ import annotations
@@ -47,21 +50,23 @@ class Machine(NamedTuple):
     stride: int
 
 
-@kernel
 def _layout(n: int) -> tuple[int, int]:
     terms = n * (n + 3) // 2
     return terms, MIDDLE + (terms + WIDTH) // WIDTH * WIDTH
 
 
+_layout_in_kernel = kernel(_layout)
+
+
 def allocate_memory(program: Program) -> Array:
-    stride = _layout.py_func(program.inputs)[1]  # type: ignore[attr-defined]
+    stride = _layout(program.inputs)[1]
     longest = int(program.code[:, [op.SIZE, op.COLUMNS]].max())
     return allocate(program.slots * stride + 4 * (longest + ROWS) + SAMPLES * _CHUNK)
 
 
 @kernel
 def machine_of(program: Program, memory: Array) -> Machine:
-    terms, stride = _layout(program.inputs)
+    terms, stride = _layout_in_kernel(program.inputs)
     slots = as_vecs(pointer(memory))
     code, operands, numbers = pointer(program.code), pointer(program.operands), pointer(program.numbers)
     return Machine(
@@ -107,7 +112,7 @@ def _add_product_of_linear_parts(y: Vecs, n: int, a: Vecs, b: Vecs, weight: Vec)
     middle, cross = y[MIDDLE], TERMS + 2 * n
     for i in range(n):
         a_i, b_i = weight * a[TERMS + i], weight * b[TERMS + i]
-        half_square = 0.5 * a_i * b[TERMS + i]
+        half_square = 0.5 * (a_i * b[TERMS + i])  # Half of a subnormal is inexact, and b may be huge.
         middle += half_square
         y[TERMS + n + i] += half_square
         for j in range(i):
