@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,6 +13,7 @@ from certkit.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+SEAL_BYTES = 64
 _CHUNK = 1 << 22
 
 
@@ -84,6 +87,34 @@ def _publish_new(temporary: Path, target: Path) -> None:
         if os.path.lexists(target):
             raise _exists(target) from None
         os.replace(temporary, target)  # This file system has no hard links.
+
+
+def seal(data: bytes) -> bytes:
+    """`data` followed by its SHA-256, which shows accidents. It is not a signature."""
+    return data + hashlib.sha256(data).hexdigest().encode()
+
+
+def is_sealed(data: bytes) -> bool:
+    return seal(data[:-SEAL_BYTES]) == data
+
+
+@contextlib.contextmanager
+def locked(path: Path, seconds: float, busy: str) -> Iterator[None]:
+    """Holds a lock that ends with this process, however that ends. After `seconds`, `busy` is the error.
+
+    The empty file `path` stays, since deleting it would let two processes lock two files of one name.
+    """
+    import filelock
+
+    with contextlib.ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(path, timeout=seconds))
+        except filelock.Timeout:
+            raise InputError(busy) from None
+        except (OSError, NotImplementedError) as error:
+            raise InputError(f"{path}: cannot be locked ({_cause(error)}); choose another place") from None
+        yield
 
 
 def _exists(path: PathLike) -> InputError:

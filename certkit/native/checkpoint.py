@@ -1,25 +1,29 @@
 """Checkpoints of long searches: a file for each, named by its fingerprint.
 
 A verification is deterministic, so resuming it means running it again and finding each long search's file.
-Unlike a certificate, a checkpoint is trusted: it says which boxes are done, and nothing proves that.
+A checkpoint says which boxes are done, and nothing proves that. So it is used only if it is, to the last bit,
+what this very code saved for this very search.
 """
 
 from __future__ import annotations
 
 import contextlib
-import io
+import logging
+import os
 import time
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from certkit.archive import pack, unpack
 from certkit.errors import InputError
-from certkit.files import write_atomically
+from certkit.files import read_bytes, write_atomically
+from certkit.native.branch import ENDS, LOOSENESS
 from certkit.native.plan import Plan
 from certkit.native.rounds import State
 
-FORMAT = 1
+FORMAT = 2
+_MAX_BYTES = 2**33
 
 
 class Checkpoints:
@@ -27,11 +31,11 @@ class Checkpoints:
 
     def __init__(self, folder: str | Path, *, resume: bool = False, interval: float = 30.0) -> None:
         self.folder, self._resume, self._interval = Path(folder), resume, interval
-        self._saved_at, self._used = time.monotonic(), set[Path]()
+        self._saved_at, self._used, self._warned = time.monotonic(), set[Path](), False
 
     def load(self, fingerprint: str) -> Plan | None:
         path = self.folder / f"{fingerprint}.npz"
-        if not (self._resume and path.exists()):
+        if not (self._resume and os.path.exists(path)):
             return None
         self._used.add(path)
         return _read(path, fingerprint)
@@ -40,32 +44,54 @@ class Checkpoints:
         return time.monotonic() - self._saved_at >= self._interval
 
     def save(self, fingerprint: str, plan: Plan) -> None:
-        """Keeps an earlier run's checkpoint for as long as that is further along."""
+        """Keeps an earlier run's checkpoint while that is further along. A failure only warns, once."""
         path, state, self._saved_at = self.folder / f"{fingerprint}.npz", plan.state, time.monotonic()
-        if path not in self._used and path.exists():
+        if path not in self._used and os.path.exists(path):
             with contextlib.suppress(InputError):
                 if _read(path, fingerprint).state.boxes > state.boxes:
                     return
         fields = {**vars(state), "frame": plan.frame, "is_final": plan.is_final}
-        content = io.BytesIO()
         present = {name: value for name, value in fields.items() if value is not None}
-        np.savez(content, format=FORMAT, fingerprint=fingerprint, **present)
-        write_atomically(path, content.getvalue(), overwrite=True)
-        self._used.add(path)
+        try:
+            content = pack({"format": FORMAT, "fingerprint": fingerprint, **present})
+            write_atomically(path, content, overwrite=True)
+            self._used.add(path)
+        except InputError as error:
+            if not self._warned:
+                logging.getLogger(__name__).warning("certkit: going on without a checkpoint: %s", error)
+            self._warned = True
 
     def discard(self) -> None:
         """Deletes the files of a verification that has ended."""
         while self._used:
-            self._used.pop().unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                self._used.pop().unlink()
 
 
 def _read(path: Path, fingerprint: str) -> Plan:
+    data = read_bytes(path, _MAX_BYTES)
     try:
-        with np.load(path, allow_pickle=False) as file:
-            fields = {name: value.item() if value.ndim == 0 else value for name, value in file.items()}
+        fields = {name: value.item() if value.ndim == 0 else value for name, value in unpack(data).items()}
         if (fields.pop("format"), fields.pop("fingerprint")) != (FORMAT, fingerprint):
             raise ValueError("it belongs to another proof or version")
         frame, is_final = fields.pop("frame", None), fields.pop("is_final")
-        return Plan(State(**fields), frame, is_final)
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        plan = Plan(State(**fields), frame, is_final)
+        if not _is_possible(plan):
+            raise ValueError("no search could have left it")
+    except (ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"{path}: cannot resume from this checkpoint ({error}); delete it") from error
+    return plan
+
+
+def _is_possible(plan: Plan) -> bool:
+    """A NaN would fail the comparisons that keep a box open. LOOSENESS only steers, and may be one."""
+    state, ends = plan.state, plan.state.pool[:, ENDS:]
+    low, high = np.hsplit(ends, 2)
+    return bool(
+        np.isfinite(ends).all()
+        and (low <= high).all()
+        and not np.isnan(state.pool[:, :LOOSENESS]).any()
+        and state.level < np.inf
+        and state.earlier_level < np.inf
+        and (plan.frame is None or np.isfinite(plan.frame).all())
+    )

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 
+from certkit.errors import InputError
+from certkit.native.cache import KernelCache
+from certkit.source import PACKAGE, digest_of
+
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
+# Only what ends up in machine code, so that no other edit costs a compilation.
 _COMPILED_MODULES = "compiler lanes program elementary curves dense points enclosure adjoint branch ../claim"
-SOURCE_DIGEST = hashlib.sha256(
-    b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _COMPILED_MODULES.split())
-).hexdigest()[:12]
+_KERNEL_DIGEST = digest_of(PACKAGE / "native" / f"{name}.py" for name in _COMPILED_MODULES.split())[:12]
 
 _njit: Any = numba.njit  # Its annotations leave out the options that save compiling unused wrappers.
 
@@ -28,14 +29,18 @@ def kernel(function: Kernel) -> Kernel:
 
 def entry_point(function: Kernel) -> Kernel:
     """A kernel that Python calls, without the GIL. It is cached on disk wherever numba finds room."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return cast(Kernel, _refuse)
     # numba checks only the function's own file, so a change to a callee would leave stale code in the cache.
-    function.__qualname__ += f"_{SOURCE_DIGEST}"
+    function.__qualname__ += f"_{_KERNEL_DIGEST}"
     compiled = _njit(function, error_model="numpy", nogil=True, no_cfunc_wrapper=True)
-    try:
-        compiled.enable_caching()
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return compiled
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
+        compiled._cache = KernelCache(function)
     return compiled
+
+
+def _refuse(*_: Any) -> None:
+    raise InputError("NUMBA_DISABLE_JIT is set, but certkit's kernels only run compiled; unset it")
 
 
 class _Announcer(event.Listener):

@@ -12,10 +12,10 @@ import numpy as np
 from certkit import graph
 from certkit.graph import Array
 from certkit.native import branch
-from certkit.native.compiler import SOURCE_DIGEST
 from certkit.native.enclosure import allocate_memory
 from certkit.native.program import Indices, Program, lower, work_per_box
 from certkit.query import Query
+from certkit.source import SOURCE_DIGEST
 
 # In multiplications: about a tenth of a second.
 _WORK_A_TASK = 3_000_000_000
@@ -51,7 +51,6 @@ class Job:
     lower: float
     floor: float
     gap: float
-    source: str = SOURCE_DIGEST
 
     @classmethod
     def of(cls, query: Query, floor: float, gap: float) -> Job:
@@ -62,7 +61,7 @@ class Job:
         root = np.zeros((1, branch.ENDS + outer.size))
         root[0, [branch.LEAST, branch.KEY]], root[0, branch.ENDS :] = -math.inf, outer.T.ravel()
         widths = np.where(inner[:, 0] < inner[:, 1], outer[:, 1] - outer[:, 0], 0.0)
-        return cls(program, root, widths, float(query.lower), float(floor), float(gap), SOURCE_DIGEST)
+        return cls(program, root, widths, float(query.lower), float(floor), float(gap))
 
     @property
     def largest_budget(self) -> int:
@@ -71,16 +70,14 @@ class Job:
         return min(max(_WORK_A_TASK // work, 64), 2**15)
 
     def fingerprint(self, level: float) -> str:
-        """Differs between any two searches that could end differently."""
+        """Differs between any two searches that could end differently, and between any two certkits."""
         parts = [np.asarray(part) for part in (*self.program, self.root, self.widths)]
-        digest = hashlib.sha256(repr((self.source, level, self.lower, self.floor, self.gap)).encode())
+        digest = hashlib.sha256(repr((SOURCE_DIGEST, level, self.lower, self.floor, self.gap)).encode())
         for part in parts:
             digest.update(repr(part.shape).encode() + part.tobytes())
         return digest.hexdigest()[:32]
 
     def __call__(self, task: Task) -> Report:
-        if self.source != SOURCE_DIGEST:
-            raise RuntimeError("a worker has another version of certkit; install the same one everywhere")
         if getattr(_workspace, "job", None) is not self:
             # Arrays that crossed a network are read-only, for which numba would compile all over again.
             arrays = {name: np.array(part) for name, part in self.program._asdict().items() if np.ndim(part)}
