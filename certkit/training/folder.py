@@ -1,27 +1,37 @@
-"""A run's folder: the best model and its certificate, and the checkpoint from which the run resumes."""
+"""A run's folder: the best model and its certificate, and the checkpoint from which the run resumes.
+
+A round's files are written to a hidden folder, and count once that is renamed. They are then moved into
+place, by the next run to claim the folder if this one is killed first.
+"""
 
 from __future__ import annotations
 
-import io
-import zipfile
-from collections.abc import Mapping
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from certkit.archive import pack, unpack
 from certkit.errors import InputError
-from certkit.files import read_bytes, write_atomically
+from certkit.files import locked, read_bytes, write_atomically
+from certkit.float_mode import standard_floats
 from certkit.graph import Array
 from certkit.onnx.model_file import write_model
 from certkit.result import Result
 from certkit.store.certificate_file import write_certificate
 from certkit.training.history import RoundRecord
+from certkit.training.store import StoredCounterexample
 
 MAX_CHECKPOINT_BYTES = 2**30
-_RECORD = "run.json"
+_RECORD, _COUNTEREXAMPLE = "run.json", "counterexample.json"
 
 
 class RunRecord(BaseModel):
@@ -38,6 +48,14 @@ class RunRecord(BaseModel):
     history: list[RoundRecord] = []
 
 
+class Checkpoint(NamedTuple):
+    """`counterexample` is the last round's, which a kill may have kept from the store."""
+
+    record: RunRecord
+    state: Mapping[str, Array]
+    counterexample: StoredCounterexample | None = None
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -46,42 +64,105 @@ class RunFolder:
         self.counterexamples = self.path / "counterexamples.json"
         self.checkpoint = self.path / "checkpoint.npz"
         self.record = self.path / _RECORD
+        self._files = (self.checkpoint, self.record, self.model, self.certificate)
+        self._draft, self._saved = self.path / ".saving", self.path / ".saved"
 
-    def create(self) -> None:
-        """Makes the folder, unless a file of the run would replace one that is there."""
-        for file in (self.model, self.certificate, self.checkpoint, self.record):
-            if file.exists():
-                resume = "continue that run with --resume, or " if self.checkpoint.exists() else ""
-                raise InputError(f"{file} already exists; {resume}choose another --out")
-        try:
+    @contextmanager
+    def claim(self, *, resume: bool) -> Iterator[None]:
+        """Keeps other runs out. The folder must hold a run to `resume`, and otherwise no file of one."""
+        nothing = InputError(f"{self.path} has no run to resume; check --out, or leave out --resume")
+        if resume and not os.path.isdir(self.path):
+            raise nothing
+        busy = f"another run is using {self.path}; wait for it to end, or choose another --out"
+        with _writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make {self.path} ({error.strerror}); choose another --out") from None
+        with locked(self.path / ".lock", 0, busy):
+            self._settle()
+            if resume and not self.checkpoint.exists():
+                raise nothing
+            if not resume and (file := next(filter(os.path.lexists, self._files), None)):
+                advice = "continue that run with --resume, or " if file == self.checkpoint else ""
+                raise InputError(f"{file} already exists; {advice}choose another --out")
+            yield
 
-    def save_best(self, result: Result) -> None:
-        model = replace(result.model, claim=result.claim)
-        if result.claim:
-            write_certificate(model, result.proof, self.certificate, overwrite=True)
-        write_model(model, self.model, overwrite=True)
-
-    def save_checkpoint(self, record: RunRecord, state: Mapping[str, Array]) -> None:
-        """The checkpoint holds the record too, so that the two always belong to the same round."""
-        text = record.model_dump_json(indent=1).encode()
-        arrays: dict[str, Any] = {**state, _RECORD: np.frombuffer(text, dtype=np.uint8)}
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
-        write_atomically(self.checkpoint, buffer.getvalue(), overwrite=True)
-        write_atomically(self.record, text, overwrite=True)
-
-    def load_checkpoint(self) -> tuple[RunRecord, dict[str, Array]]:
-        if not self.checkpoint.exists():
-            raise InputError(f"{self.path} has no run to resume; check --out, or leave out --resume")
-        data = io.BytesIO(read_bytes(self.checkpoint, MAX_CHECKPOINT_BYTES))
+    @standard_floats
+    def save(self, checkpoint: Checkpoint, best: Result | None) -> None:
+        """Saves a round as a whole or not at all, with its result if that is the `best` so far."""
+        record, state, found = checkpoint
+        texts = {
+            name: part.model_dump_json(indent=1).encode()
+            for name, part in ((_RECORD, record), (_COUNTEREXAMPLE, found))
+            if part
+        }
+        arrays = {**state, **{name: np.frombuffer(text, dtype=np.uint8) for name, text in texts.items()}}
+        draft = RunFolder(self._draft)
         try:
-            with np.lib.npyio.NpzFile(data, allow_pickle=False) as archive:
-                state = dict(archive)
-            return RunRecord.model_validate_json(state.pop(_RECORD).tobytes()), state
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            write_atomically(draft.checkpoint, pack(arrays))
+            write_atomically(draft.record, texts[_RECORD])
+            if best:
+                model = replace(best.model, claim=best.claim)
+                write_model(model, draft.model)
+                if best.claim:
+                    write_certificate(model, best.proof, draft.certificate)
+            with _writing_to(self.path):
+                os.replace(self._draft, self._saved)
+            self._settle()
+        except BaseException:  # Ctrl-C, too, leaves the round either dropped or in place.
+            self._settle()
+            raise
+
+    def _settle(self) -> None:
+        """Drops a round that is half written, and moves a saved one into place. Repeating it is safe."""
+        saved = RunFolder(self._saved)
+        with _writing_to(self.path):
+            if self._draft.exists():
+                shutil.rmtree(self._draft)
+            if not self._saved.exists():
+                return
+            # What is outdated goes first, so the folder never shows files of two rounds.
+            for old, new in zip(self._files[::-1], saved._files[::-1], strict=True):
+                if new.exists() and old != self.checkpoint:
+                    old.unlink(missing_ok=True)
+            for new in filter(Path.exists, saved._files):
+                os.replace(new, self.path / new.name)
+            shutil.rmtree(self._saved)
+
+    @standard_floats
+    def load(self) -> Checkpoint:
+        data = read_bytes(self.checkpoint, MAX_CHECKPOINT_BYTES)
+        try:
+            state = unpack(data, or_unsealed=True)  # Release 0.1.0 wrote no seal.
+            record, found = RunRecord.model_validate_json(state.pop(_RECORD).tobytes()), None
+            if _COUNTEREXAMPLE in state:
+                found = StoredCounterexample.model_validate_json(state.pop(_COUNTEREXAMPLE).tobytes())
+        except (ValueError, KeyError):
             raise InputError(
                 f"{self.checkpoint} is damaged or from another version; start again with another --out"
             ) from None
+        return Checkpoint(record, state, found)
+
+
+@contextmanager
+def new_folder(name: str) -> Iterator[Path]:
+    """Makes the first of runs/NAME, runs/NAME-2 and so on that is free, and removes it if it stays empty."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-")[:80]
+    with _writing_to(runs := Path("runs")):
+        runs.mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            path = runs / (stem if number == 1 else f"{stem}-{number}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            path.rmdir()
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write to {folder} ({error.strerror}); choose another --out") from None

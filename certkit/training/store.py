@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -10,11 +11,12 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, ValidationError
 
 from certkit.errors import InputError
-from certkit.files import read_text, write_atomically
+from certkit.files import locked, read_text, write_atomically
 from certkit.graph import Array
 from certkit.system.system import System
 
 MAX_BYTES = 64 * 2**20
+_LOCK_SECONDS = 60
 NEAR = 1e-4  # States closer than this share of the box, along every axis, count as one.
 
 
@@ -37,7 +39,10 @@ class _Contents(BaseModel):
 
 
 class CounterexampleStore:
-    """Kept in the JSON file at `path`, which is made on the first `add`; in memory where `path` is None."""
+    """Kept in the JSON file at `path`, which is made on the first `add`; in memory where `path` is None.
+
+    Processes may share the file: each `add` first takes in what the others have stored.
+    """
 
     def __init__(self, path: str | Path | None, system: System) -> None:
         self.path = None if path is None else Path(path)
@@ -57,12 +62,23 @@ class CounterexampleStore:
         point = np.asarray(state, dtype=np.float64)
         if point.shape != (len(self.system.states),):
             raise ValueError(f"a state of shape {point.shape} for {len(self.system.states)} states")
-        if (np.abs(self.states - point) <= NEAR * np.ptp(self.system.box, axis=1)).all(axis=1).any():
+        entry = StoredCounterexample(state=point.tolist(), condition=condition, round=round)
+        if self.path is None:
+            return self._append(entry)
+        file = Path(os.path.realpath(self.path))
+        busy = f"{self.path}: another process keeps it locked; end that one, or name another file"
+        with locked(file.with_name(f".{file.name}.lock"), _LOCK_SECONDS, busy):
+            stored = self._read(self.path) if file.exists() else []
+            self.entries = list(dict.fromkeys([*stored, *self.entries]))
+            if is_new := self._append(entry):
+                contents = _Contents(format=1, states=self.system.state_names, counterexamples=self.entries)
+                write_atomically(self.path, contents.model_dump_json(indent=1).encode(), overwrite=True)
+        return is_new
+
+    def _append(self, entry: StoredCounterexample) -> bool:
+        if (np.abs(self.states - entry.state) <= NEAR * np.ptp(self.system.box, axis=1)).all(axis=1).any():
             return False
-        self.entries.append(StoredCounterexample(state=point.tolist(), condition=condition, round=round))
-        if self.path:
-            contents = _Contents(format=1, states=self.system.state_names, counterexamples=self.entries)
-            write_atomically(self.path, contents.model_dump_json(indent=1).encode(), overwrite=True)
+        self.entries.append(entry)
         return True
 
     def _read(self, path: Path) -> list[StoredCounterexample]:
