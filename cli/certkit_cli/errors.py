@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import sys
+import traceback
 from enum import IntEnum
 
 import click
@@ -24,16 +26,14 @@ class ExitStatus(IntEnum):
 
 def report_failure(error: BaseException, *, as_json: bool) -> ExitStatus:
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
-        error.show()
+        with contextlib.suppress(OSError):
+            error.show()
         return ExitStatus.BAD_INPUT
-    if isinstance(error, BrokenPipeError):  # As under `| head`. Python would try to flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError):  # As under `| head`.
         return ExitStatus.CLOSED_PIPE
     status, message = _classify(error)
     with contextlib.suppress(OSError):
         if status is ExitStatus.INTERNAL_ERROR and os.environ.get("CERTKIT_DEBUG"):
-            import traceback
-
             traceback.print_exception(error)
         click.echo(f"certkit: {one_line(message)}", err=True)
         if as_json:
@@ -42,6 +42,15 @@ def report_failure(error: BaseException, *, as_json: bool) -> ExitStatus:
             kind = status.name.lower().replace("_", "-")
             print_json({"format": RESULT_FORMAT, "status": "error", "error": kind, "reason": message})
     return status
+
+
+def drop_unwritten_output() -> None:
+    """Python would try to write it again at exit, print a traceback and change the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _classify(error: BaseException) -> tuple[ExitStatus, str]:
@@ -55,6 +64,15 @@ def _classify(error: BaseException) -> tuple[ExitStatus, str]:
         context = getattr(error, "ctx", None)
         advice = f" See `{context.command_path} --help`." if context else ""
         return ExitStatus.BAD_INPUT, error.format_message() + advice
+    if isinstance(error, OSError):
+        cause, frames = str(error.strerror).lower(), traceback.walk_tb(error.__traceback__)
+        if any(frame.f_code is click.echo.__code__ for frame, _ in frames):
+            return ExitStatus.BAD_INPUT, f"standard output cannot be written ({cause}); send it elsewhere"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return (
+                ExitStatus.BAD_INPUT,
+                f"{error.filename or 'a file'} cannot be written ({cause}); make room",
+            )
     if isinstance(error, MemoryError):
         return ExitStatus.INTERNAL_ERROR, "out of memory; nothing is proved"
     return ExitStatus.INTERNAL_ERROR, (

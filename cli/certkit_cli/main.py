@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import click
 
-from certkit_cli.errors import ExitStatus, report_failure
+from certkit_cli.errors import ExitStatus, drop_unwritten_output, report_failure
 
 # By name: the module, whose click command is called `command`, and one line of help. A command returns its
 # ExitStatus, or None for success, and raises InputError for bad input.
@@ -70,7 +70,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.exceptions.Exit as stop:
         return stop.exit_code
     except (Exception, KeyboardInterrupt) as error:
-        return int(report_failure(error, as_json="--json" in arguments))
+        status = report_failure(error, as_json="--json" in arguments)
+        drop_unwritten_output()
+        return int(status)
 
 
 def _prepare_process() -> None:
