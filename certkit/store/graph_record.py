@@ -12,6 +12,7 @@ from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
 from certkit.store.records import REMEDY, Record
+from certkit.store.whole import Whole
 
 MAX_NODES = 200_000
 MAX_ENTRIES = 50_000_000
@@ -19,7 +20,7 @@ MAX_EXPONENT = 1_000_000
 
 _POWERS = ("power", "abs_power")
 _ELEMENTWISE = [name for name, entry in graph.OPERATORS.items() if not entry.internal and name not in _POWERS]
-Index: TypeAlias = Annotated[int, Field(ge=0, le=MAX_ENTRIES)]
+Index: TypeAlias = Whole[Annotated[int, Field(ge=0, le=MAX_ENTRIES)]]
 Ratio: TypeAlias = Annotated[str, Field(pattern=r"^-?[0-9]{1,4000}(/[1-9][0-9]{0,3999})?$")]
 
 

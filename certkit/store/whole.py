@@ -1,0 +1,18 @@
+"""A whole number in JSON, however it is spelt: `Whole[int]`, `Whole[Literal[1]]` and so on."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import BeforeValidator
+
+Integer = TypeVar("Integer")
+
+
+def as_whole(value: Any) -> Any:
+    """3.0 as 3, and anything else as it is."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+# Put limits inside the brackets, or the JSON Schema loses them.
+Whole: TypeAlias = Annotated[Integer, BeforeValidator(as_whole)]
