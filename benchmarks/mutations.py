@@ -22,6 +22,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 ARB, CAMPAIGN = "test_enclosures.py", "test_campaign.py"
 TRAPS, DISCRETE, FIGURES = "test_traps.py", "test_traps_discrete.py", "test_proved_figures.py"
+MODE, SAVED, CLUSTER = "test_float_mode.py", "test_checkpoints.py", "test_cluster_faults.py"
 
 
 class Mutant(NamedTuple):
@@ -44,6 +45,17 @@ MUTANTS = [
     Mutant("no rounding in a final bound", ARB, "native/enclosure.py", "4 * (m.terms + 8) * UNIT", "0.0"),
     Mutant("decimals are doubles", ARB, "native/enclosure.py", "1.0 if row[op.COLUMNS] else 0.0", "0.0"),
     Mutant("no underflow term", ARB, "native/elementary.py", "TINY = 2.0**-400", "TINY = 0.0"),
+    Mutant("a subnormal is halved first", ARB, "native/enclosure.py",
+           "0.5 * (a_i * b[TERMS + i])", "0.5 * a_i * b[TERMS + i]"),
+    Mutant("a subnormal half-width is halved", ARB, "native/enclosure.py",
+           "max(high - middle, middle - low) *", "(0.5 * high - 0.5 * low + UNIT * abs(middle)) *"),
+    Mutant("subnormal boxes split for ever", ARB, "native/branch.py", ", _LEAST_NORMAL)", ")"),
+    Mutant("the caller's mode in a pool", MODE, "native/threads.py", "standard_floats(function)", "function"),
+    Mutant("subnormals may be flushed", MODE, "float_mode.py", "least / 2 * 2 == least", "True"),
+    Mutant("any rounding direction", MODE, "float_mode.py", "1 + small != 1 - small", "False"),
+    Mutant("no seal on an archive", SAVED, "archive.py", "plain or is_sealed(data)", "True"),
+    Mutant("NaN in a checkpoint", SAVED, "native/checkpoint.py", "not _is_possible(plan)", "False"),
+    Mutant("any worker is believed", CLUSTER, "runner.py", "expected == SOURCE_DIGEST", "True"),
     Mutant("a shorter series for exp", ARB, "native/elementary.py", "range(12, 1, -1)", "range(11, 1, -1)"),
     Mutant("no fifth derivative in a parabola", ARB, "native/curves.py", "fma(fifth, 1 / 600, ends)", "ends"),
     Mutant("no corner in a ReLU", ARB, "native/curves.py", "(floor - middle) * per_half,", "splat(1.0),"),
@@ -89,7 +101,8 @@ def first_failure(copy: Path, files: list[str]) -> tuple[str, str] | None:
     report = copy / "report.xml"
     report.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pytest", "-x", f"--junitxml={report}", *(f"tests/{f}" for f in files)]
-    environment = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
+    path = os.pathsep.join(map(str, (copy, ROOT / "cli", ROOT / "controllers")))
+    environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
     finished = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True, check=False)
     for case in ElementTree.parse(report).iter("testcase") if finished.returncode == 1 else ():
         for failure in case.iter("failure"):
@@ -121,7 +134,12 @@ def main() -> int:
             test, message = first_failure(copy, [mutant.tests]) or ("", "")
             original.replace(path)
             asserted = message.startswith(
-                ("assert", "AssertionError", "certkit.proof.prover.DisagreementError")
+                (
+                    "assert",
+                    "AssertionError",
+                    "Failed: DID NOT RAISE",
+                    "certkit.proof.prover.DisagreementError",
+                )
             )
             caught += asserted
             outcome = "caught" if asserted else "CRASHED" if test else "SURVIVED"
