@@ -49,7 +49,7 @@ MUTANTS = [
            "0.5 * (a_i * b[TERMS + i])", "0.5 * a_i * b[TERMS + i]"),
     Mutant("a subnormal half-width is halved", ARB, "native/enclosure.py",
            "max(high - middle, middle - low) *", "(0.5 * high - 0.5 * low + UNIT * abs(middle)) *"),
-    Mutant("subnormal boxes split for ever", ARB, "native/branch.py", ", _LEAST_NORMAL)", ")"),
+    Mutant("subnormal boxes are split", ARB, "native/branch.py", ", _LEAST_NORMAL)", ")"),
     Mutant("the caller's mode in a pool", MODE, "native/threads.py", "standard_floats(function)", "function"),
     Mutant("subnormals may be flushed", MODE, "float_mode.py", "least / 2 * 2 == least", "True"),
     Mutant("any rounding direction", MODE, "float_mode.py", "1 + small != 1 - small", "False"),

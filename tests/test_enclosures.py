@@ -180,7 +180,7 @@ def test_an_operator_is_enclosed_between_extreme_weights(op, exponent):
 def test_polynomials_with_extreme_weights_are_enclosed():
     rng, x, finite = np.random.default_rng(0), graph.variable("x", 2), 0
     for _ in range(150):
-        nodes = [x[0], x[1]]
+        nodes = [x[0], x[1], x[0] * 2.0 ** rng.integers(700, 1020) * 2.0 ** rng.integers(700, 1020)]
         for _ in range(6):
             a, b = (nodes[k] for k in rng.integers(len(nodes), size=2))
             weights = extreme(rng, 2)
@@ -202,7 +202,7 @@ def test_a_subnormal_times_a_huge_number_is_enclosed(units):
         assert check(x, products, low, half, np.random.default_rng(0)) == 6
 
 
-def test_a_box_between_adjacent_subnormals_is_not_split_for_ever():
+def test_a_box_whose_middle_could_round_to_an_end_is_not_split():
     x, ends = graph.variable("x", 1), np.array([[0, 3 * math.ulp(0.0)]])
     job = Job.of(Query("", (x,), Box(ends, ends), x), -math.inf, 0.0)
     report = job(Task(job.root, 1.0, 1000, DEPTH_FIRST))
