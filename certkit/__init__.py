@@ -68,7 +68,9 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'certkit' has no attribute {name!r}")
-    return getattr(import_module(f"certkit.{_MODULES[name]}"), name)
+    from certkit.float_mode import standard_floats
+
+    return getattr(standard_floats(import_module)(f"certkit.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -10,11 +10,13 @@ from pathlib import Path
 from certkit.claim import Proof
 from certkit.errors import InputError
 from certkit.files import PathLike
+from certkit.float_mode import standard_floats
 from certkit.model import Model
 from certkit.system.load import load_system
 from certkit.system.system import System
 
 
+@standard_floats
 def load_model(
     path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
 ) -> Model:
@@ -26,6 +28,7 @@ def load_model(
     return read_model(path, system, lyapunov)
 
 
+@standard_floats
 def load_with_proof(
     path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
 ) -> tuple[Model, Proof | None]:
@@ -47,6 +50,7 @@ def load_with_proof(
     return replace(model, claim=None), None
 
 
+@standard_floats
 def save_model(
     model: Model, proof: Proof | None, path: PathLike, *, as_onnx: bool | None = None, overwrite: bool = False
 ) -> None:

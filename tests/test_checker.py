@@ -364,7 +364,7 @@ def test_an_unguarded_script_runs_once_and_loads_no_prover(tmp_path):
 
 def test_the_checker_imports_only_data_types_and_file_readers():
     shared = {"claim", "errors", "files", "graph.node", "model", "query", "result", "system.system"}
-    shared |= {"store.certificate_file", "store.records", "runner"}
+    shared |= {"store.certificate_file", "store.records", "runner", "float_mode"}
     imported = set()
     for path in Path(entry.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

@@ -16,8 +16,9 @@ SOURCES = [(package, path) for package in PACKAGES for path in sorted(package.rg
 # A part of the core may import those in earlier groups.
 LAYERS = [
     "errors graph claim",
+    "float_mode source",
     "files certificate query runner",
-    "system",
+    "system archive",
     "model",
     "result store native",
     "proof onnx checker",

@@ -17,6 +17,7 @@ from certkit.checker.workers import SLICE_SECONDS, Slice, in_parallel, on_cluste
 from certkit.claim import Proof
 from certkit.errors import InputError
 from certkit.files import PathLike, read_text
+from certkit.float_mode import standard_floats
 from certkit.model import Model
 from certkit.query import Progress
 from certkit.result import RESULT_FORMAT
@@ -65,6 +66,7 @@ class Verdict:
         }
 
 
+@standard_floats
 def check(
     certificate: PathLike | tuple[Model, Proof],
     *,

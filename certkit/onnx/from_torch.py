@@ -12,6 +12,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from certkit.certificate import Certificate
 from certkit.errors import InputError
 from certkit.files import PathLike
+from certkit.float_mode import standard_floats
 from certkit.graph import Node
 from certkit.model import Model
 from certkit.onnx import wiring
@@ -23,6 +24,7 @@ from certkit.system.load import load_system
 from certkit.system.system import System
 
 
+@standard_floats
 def model_from_torch(
     system: System | PathLike,
     policy: torch.nn.Module | None = None,

@@ -9,6 +9,7 @@ from certkit.certificate import Certificate
 from certkit.claim import Proof
 from certkit.errors import InputError
 from certkit.files import PathLike, write_atomically
+from certkit.float_mode import standard_floats
 from certkit.graph import Node
 from certkit.model import Model
 from certkit.onnx import wiring
@@ -20,6 +21,7 @@ from certkit.system.load import load_system
 from certkit.system.system import System
 
 
+@standard_floats
 def read_model(
     path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
 ) -> Model:
@@ -42,6 +44,7 @@ def read_model(
     return Model(plant, controller, _certificate(tracer, metadata, argument), claim)
 
 
+@standard_floats
 def read_lyapunov(path: PathLike, system: System) -> Certificate:
     """V from a file of its own, which reads the raw state."""
     tracer, metadata = _open(path)
@@ -49,10 +52,12 @@ def read_lyapunov(path: PathLike, system: System) -> Certificate:
     return _certificate(tracer, metadata, wiring.state_of(system))
 
 
+@standard_floats
 def read_proof(path: PathLike) -> Proof | None:
     return Metadata(load_message(Path(path)), Path(path)).proof()
 
 
+@standard_floats
 def write_model(model: Model, path: PathLike, *, proof: Proof | None = None, overwrite: bool = False) -> None:
     """Writes the clipped controller as `u` and the certificate as `V`, with the system and the claim."""
     from onnx import helper  # Slow to import, and reading does without it.

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from certkit.claim import Claim, Proof, Vector
 from certkit.errors import InputError
+from certkit.float_mode import standard_floats
 from certkit.model import Model
 from certkit.native.backend import NativeBackend
 from certkit.native.checkpoint import Checkpoints
@@ -40,6 +41,7 @@ _BACKENDS = {
 }
 
 
+@standard_floats
 def verify(
     model: Model,
     *,

@@ -13,10 +13,12 @@ from certkit.certificate import Certificate
 from certkit.claim import Proof
 from certkit.errors import InputError
 from certkit.files import read_text, write_atomically
+from certkit.float_mode import standard_floats
 from certkit.model import Model
 from certkit.store import records
 from certkit.store.graph_record import GraphRecord, graph_from_records, graph_to_json
 from certkit.store.records import REMEDY, ClaimRecord, DamagedError, ProofRecord, Record
+from certkit.store.whole import Whole, as_whole
 from certkit.system.load import parse_system
 
 FORMAT = 1
@@ -31,7 +33,7 @@ class LyapunovRecord(Record):
 class CertificateFile(Record):
     """A system, a controller and a certificate, with what is claimed of them and its proof."""
 
-    format: Literal[1]
+    format: Whole[Literal[1]]
     sha256: str | None = Field(description="The hash of everything else; null in a file edited on purpose.")
     claim: ClaimRecord | None
     states: list[str] = Field(fail_fast=True)
@@ -70,6 +72,7 @@ def write_certificate(
     write_atomically(path, data, overwrite=overwrite)
 
 
+@standard_floats
 def certificate_text(model: Model, proof: Proof | None) -> str:
     system, certificate = model.system, model.certificate
     document = {
@@ -103,6 +106,7 @@ def read_certificate(path: str | os.PathLike[str]) -> tuple[Model, Proof | None]
     return parse_certificate(read_text(path, MAX_FILE_BYTES), str(path))
 
 
+@standard_floats
 def parse_certificate(text: str, origin: str) -> tuple[Model, Proof | None]:
     document = records.parse_json(text, origin)
     _check_format(document, origin)
@@ -119,7 +123,7 @@ def parse_certificate(text: str, origin: str) -> tuple[Model, Proof | None]:
 def _check_format(document: Any, origin: str) -> None:
     if not isinstance(document, dict) or not {"format", "system"} <= document.keys() or "status" in document:
         raise InputError(f"{origin}: this JSON is not a certificate; write one with `certkit verify --out`")
-    if type(document["format"]) is int and document["format"] > FORMAT:
+    if type(as_whole(document["format"])) is int and document["format"] > FORMAT:
         raise InputError(f"{origin}: its format is newer than {FORMAT}, which this reads; upgrade certkit")
 
 

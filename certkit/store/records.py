@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from certkit.claim import Claim, ClaimKind, LocalArgument, Matrix, Proof
 from certkit.errors import InputError
+from certkit.store.whole import Whole
 
 MAX_SUBDIVISION_BYTES = 1 << 28
 REMEDY = "write the file again with certkit"
@@ -44,7 +45,7 @@ class LocalRecord(Record):
     rate: float
     basis: list[list[float]]
     scale: list[float]
-    exponents: list[list[Annotated[int, Field(ge=0, le=64)]]]
+    exponents: list[list[Whole[Annotated[int, Field(ge=0, le=64)]]]]
     coefficients: list[float]
 
 

@@ -15,6 +15,7 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from certkit.errors import InputError
+from certkit.float_mode import standard_floats
 from certkit.system.load import parse_system
 from certkit.system.names import canonical, quoted
 from certkit.system.scope import FUNCTIONS
@@ -34,6 +35,7 @@ _SPELLINGS = {
 }
 
 
+@standard_floats
 def system_from_sympy(
     states: Mapping[Any, Any],
     dynamics: Mapping[Any, Any] | Iterable[Any],

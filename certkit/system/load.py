@@ -7,6 +7,7 @@ from pathlib import Path
 
 from certkit.errors import InputError
 from certkit.files import PathLike, read_text
+from certkit.float_mode import standard_floats
 from certkit.system.build import build_system
 from certkit.system.document import MAX_FILE_BYTES, read_document
 from certkit.system.names import suggestion
@@ -25,6 +26,7 @@ def builtin_system(name: str) -> System:
     return parse_system(read_text(_BUILTIN / f"{name}.toml", MAX_FILE_BYTES), name)
 
 
+@standard_floats
 def load_system(name_or_path: PathLike | System) -> System:
     """A built-in system, or the one in a file. A `System` is returned as it is."""
     if isinstance(name_or_path, System):
@@ -39,6 +41,7 @@ def load_system(name_or_path: PathLike | System) -> System:
     return parse_system(read_text(path, MAX_FILE_BYTES), path)
 
 
+@standard_floats
 def parse_system(text: str, origin: PathLike = "system") -> System:
     """The system that `text` describes. `origin` names the text in error messages, and nowhere else."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -21,10 +22,10 @@ from certkit.result import Result, Status
 from certkit.store.certificate_file import read_certificate
 from certkit.system.load import load_system
 from certkit.system.system import System
-from certkit.training.folder import RunFolder, RunRecord
+from certkit.training.folder import Checkpoint, RunFolder, RunRecord
 from certkit.training.history import RoundRecord, best_round, has_stalled
 from certkit.training.plugins import find_trainer, make_settings
-from certkit.training.store import CounterexampleStore
+from certkit.training.store import CounterexampleStore, StoredCounterexample
 from certkit.training.trainer import Round, Trainer
 
 _FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level", "boxes"}
@@ -124,11 +125,10 @@ def run_cegar(
         counterexamples or (folder.counterexamples if folder else None), trainer.system
     )
     loop = _Loop(trainer, record, folder, store, backend, timeout, progress or (lambda event: None))
-    if folder and resume:
-        loop.resume(folder)
-    elif folder:
-        folder.create()
-    return loop.run()
+    with folder.claim(resume=resume) if folder else nullcontext():
+        if folder and resume:
+            loop.resume(folder)
+        return loop.run()
 
 
 class _OutOfTime(Exception):
@@ -154,7 +154,7 @@ class _Loop:
         self.best: Result | None = None
 
     def resume(self, folder: RunFolder) -> None:
-        earlier, state = folder.load_checkpoint()
+        earlier, state, found = folder.load()
         asked, stored = (r.model_dump(exclude={"history", "settings"}) for r in (self.record, earlier))
         asked, stored = asked | self.record.settings, stored | earlier.settings
         changed = [key for key in asked if key not in _FREE_ON_RESUME and asked[key] != stored.get(key)]
@@ -163,6 +163,8 @@ class _Loop:
             raise InputError(f"the run in {folder.path} has {was}; resume it as it was started")
         self.trainer.restore(state)
         self.history.extend(earlier.history)
+        if found:
+            self.store.add(found.state, found.condition, found.round)
         if folder.certificate.exists():
             self.best = self._prove(read_certificate(folder.certificate)[0])
         elif folder.model.exists():
@@ -216,15 +218,17 @@ class _Loop:
         return "timeout" if result.timed_out else None
 
     def _keep(self, result: Result, record: RoundRecord) -> None:
-        if best_round([*self.history, record]) is record:
-            if self.folder:
-                self.folder.save_best(result)
-            self.best = result
-        self.history.append(record)
+        history, found = [*self.history, record], None
+        best = result if best_round(history) is record else None
+        if point := result.counterexample:
+            found = StoredCounterexample(state=point.state, condition=point.condition, round=record.number)
         if self.folder:
-            self.folder.save_checkpoint(self.record, self.trainer.state())
-        if result.counterexample:
-            self.store.add(result.counterexample.state, result.counterexample.condition, record.number)
+            after = self.record.model_copy(update={"history": history})
+            self.folder.save(Checkpoint(after, self.trainer.state(), found), best)
+        self.best = best or self.best
+        self.history.append(record)
+        if found:
+            self.store.add(found.state, found.condition, found.round)
 
     def _prove(self, model: Model) -> Result:
         if model.certificate is None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -119,10 +117,10 @@ class TrainingDisplay(ProgressDisplay):
 
 
 def new_folder(name: str) -> Path:
-    """The first of runs/NAME, runs/NAME-2 and so on that does not exist."""
-    stem = re.sub(r"[^\w-]+", "-", name).strip("-")[:80]
-    paths = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
-    return next(path for path in paths if not path.exists())
+    """A folder in runs/ that is this command's alone."""
+    from certkit.training import folder
+
+    return click.get_current_context().with_resource(folder.new_folder(name))
 
 
 def report_run(run: Run, plot: Path | None, force: bool, as_json: bool) -> ExitStatus:
