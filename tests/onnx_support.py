@@ -1,10 +1,10 @@
 """Small systems and ONNX files for the tests of certkit.onnx."""
 
+import os
 from functools import cache
 from pathlib import Path
 
 import onnx
-import onnxruntime
 
 from certkit import graph
 from certkit.onnx.network import output_graph
@@ -40,8 +40,15 @@ def read_output(path, size=2, output=None):
     return x, output_graph(tracer, output or tracer.outputs[0], x, "the state")
 
 
-def run_onnxruntime(path, points):
+def onnxruntime_session(model):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Or it reports to its makers.
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(path, options)
-    return session.run(None, {"x": points.astype("float32")})
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options)
+
+
+def run_onnxruntime(path, points):
+    return onnxruntime_session(path).run(None, {"x": points.astype("float32")})

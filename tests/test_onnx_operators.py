@@ -4,11 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from certkit import graph
 from certkit.errors import InputError
-from certkit.onnx.source import tensor_value
+from certkit.onnx.weights import Weights
 from onnx_support import read_output, run_onnxruntime, saved
 
 POINTS = np.array([[0, 0], [1, 1], [0.5, -1], *np.random.default_rng(0).uniform(-2, 2, (20, 2))], "float32")
@@ -112,9 +112,9 @@ def test_attributes_have_their_stored_value(tmp_path):
 
 
 def test_constants_are_not_folded(tmp_path):
-    body = f"{floats('tiny', (), 2**-70)} {ONE} a = Add(one, tiny) b = Sub(a, one) y = Mul(x, b)"
+    body = f"{floats('tiny', (), 2**-70)} {ONE} a = Add(one, tiny) y = Mul(x, a)"
     x, node = read_output(saved(tmp_path, body))
-    assert graph.exact_values(graph.substitute([node], {x: [1, 1]})[0]) == [Fraction(1, 2**70)] * 2
+    assert graph.exact_values(graph.substitute([node], {x: [1, 1]})[0]) == [1 + Fraction(1, 2**70)] * 2
 
 
 def test_matlab_gemm_on_four_axes_keeps_its_leading_sub(tmp_path):
@@ -184,6 +184,6 @@ def test_tensors_are_decoded_as_onnx_does(tmp_path, kind):
     code = getattr(TensorProto, kind)
     array = np.array([[0, -1.3, 6e-6], [300.7, 1, -2]]).astype(helper.tensor_dtype_to_np_dtype(code))
     for stored in (helper.make_tensor("w", code, array.shape, array.ravel()), numpy_helper.from_array(array)):
-        value = tensor_value(stored, tmp_path)
+        value = Weights(ModelProto(), tmp_path).numbers(stored)
         expected = numpy_helper.to_array(stored).astype(float)
-        np.testing.assert_array_equal(getattr(value, "stored", value), expected)
+        np.testing.assert_array_equal(value, expected)

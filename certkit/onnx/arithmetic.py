@@ -9,12 +9,14 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from certkit import graph
 from certkit.graph import Node
 from certkit.onnx.tensor import (
     Refusal,
     Tensor,
+    check_fits,
     check_size,
     elementwise,
     from_fraction,
@@ -25,6 +27,7 @@ from certkit.onnx.tensor import (
 
 MAX_EXPONENT = 1024
 _MODERATE = 1e9  # `graph.clip` works about its middle, and loses its precision where that is far away.
+_LARGEST = float(np.finfo(np.float32).max)
 _LEAK, _FIFTH = float(np.float32(0.01)), float(np.float32(0.2))
 
 
@@ -33,6 +36,16 @@ def on_integers(function: Callable[..., Any], *operands: Any) -> Any:
     check_size(np.broadcast_shapes(*(array.shape for array in arrays)))
     with np.errstate(all="raise"):
         return np.asarray(function(*arrays))
+
+
+def without_wrapping(function: Callable[..., Any], *operands: Any) -> Any:
+    """`on_integers` for arithmetic. numpy wraps in silence, by a multiple of 2^64 that doubles can see."""
+    result = on_integers(function, *operands)
+    with np.errstate(all="ignore"):
+        rough = function(*(np.asarray(operand, dtype=np.float64) for operand in operands))
+        if not (np.abs(rough - result) < 2.0**63).all():
+            raise Refusal("its result overflows 64-bit integers; compute it in floating point")
+    return result
 
 
 def all_integers(*operands: Any) -> bool:
@@ -45,7 +58,7 @@ def unary(function: Callable[[Node], Node], whole: Callable[..., Any] | None = N
             return elementwise(function, x)
         if whole is None:
             raise Refusal("it is not supported on integers")
-        return on_integers(whole, x)
+        return without_wrapping(whole, x)
 
     return read
 
@@ -54,10 +67,13 @@ def binary(
     function: Callable[[Any, Any], Any], whole: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
     def read(a: Any, b: Any, *, broadcast: int = 0, axis: int | None = None) -> Any:
-        if broadcast and axis is not None:
-            b = b.reshape(b.shape + (1,) * (a.ndim - range(a.ndim)[axis] - b.ndim))
+        if axis is not None:
+            spare = a.ndim - range(a.ndim)[axis] - b.ndim
+            if not broadcast or spare < 0:
+                raise Refusal("its axis does not fit its inputs; export the network again")
+            b = b.reshape(b.shape + (1,) * spare)
         if all_integers(a, b):
-            return on_integers(whole or function, a, b)
+            return without_wrapping(whole or function, a, b)
         a, b = real(a), real(b)
         if a.exact is not None and b.exact is not None:
             return from_fraction(function(a.exact, b.exact), np.broadcast_shapes(a.shape, b.shape))
@@ -97,7 +113,18 @@ def minimum(*operands: Any) -> Any:
     return extremum(graph.minimum, np.minimum)(*operands)
 
 
-def clip(x: Any, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    x: Any,
+    low: Any = None,
+    high: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    opset: int = 11,
+    types: tuple[int, ...] = (),
+) -> Any:
+    if opset < 11 and types[0] == TensorProto.DOUBLE:  # A missing limit is one that only a double can pass.
+        min, max = (-_LARGEST if min is None else min), (_LARGEST if max is None else max)
     low, high = (min if low is None else low), (max if high is None else high)
     if all_integers(x):
         return on_integers(np.clip, x, -(2**63) if low is None else low, 2**63 - 1 if high is None else high)
@@ -183,6 +210,7 @@ def leaky_relu(x: Tensor, *, alpha: float = _LEAK) -> Tensor:
 def parametric_relu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
     if opset < 7 and slope.ndim == 1 and x.ndim > 2:
         slope = slope.reshape((-1,) + (1,) * (x.ndim - 2))
+    check_fits(x, slope if slope.size > 1 else None)
     return elementwise(lambda v, a: a * v + (1 - a) * graph.relu(v), x, slope)
 
 

@@ -33,6 +33,10 @@ class Condition:
     def ndim(self) -> int:
         return self.larger.ndim
 
+    @property
+    def is_constant(self) -> bool:
+        return self.larger.is_constant and self.smaller.is_constant
+
     def moved(self, rearrange: Callable[[Any], Any]) -> Condition:
         return Condition(self.larger.moved(rearrange), self.smaller.moved(rearrange), self.negated)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add, mul
@@ -10,21 +11,24 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from onnx import TensorProto
 
 from certkit import graph
 from certkit.graph import Node
+from certkit.onnx.arithmetic import without_wrapping
 from certkit.onnx.tensor import (
     MAX_COMPUTED_ENTRIES,
+    MAX_ENTRIES,
     MAX_PIECES,
     Refusal,
     Tensor,
     align,
     by_rows,
+    check_fits,
     check_size,
     elementwise,
     from_numbers,
     integers,
-    real,
 )
 
 _EPSILON = float(np.float32(1e-5))
@@ -86,14 +90,19 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
     broadcast: int = 0,
+    opset: int = 13,
 ) -> Tensor:
-    # MATLAB gives Gemm a 4-D input, and means it flattened.
-    a = a.reshape((a.shape[0], -1)) if a.ndim > 2 else a
-    product = linear(_swapped(a) if transA else a, b if transB else _swapped(b))
+    # MATLAB gives Gemm a row with four axes, which is invalid before opset 29 but has only one meaning.
+    if opset < 29 and a.ndim > 2 and not transA and math.prod(a.shape[1:-1]) == 1:
+        a = a.reshape((a.shape[0], -1))
+    if b.ndim != 2 or (opset < 29 and a.ndim != 2):
+        raise Refusal(f"it multiplies shapes {list(a.shape)} and {list(b.shape)}; export it with MatMul")
+    product = linear(_swapped(a) if transA and a.ndim > 1 else a, b if transB else _swapped(b))
     if alpha != 1:
         product = elementwise(mul, float(alpha), product)
     if c is None:
         return product
+    check_fits(product, c)
     return elementwise(add, product, c if beta == 1 else elementwise(mul, float(beta), c))
 
 
@@ -113,6 +122,12 @@ def conv(
     padded_automatically = auto_pad not in ("NOTSET", "VALID") and math.prod(kernel) > 1
     if group != 1 or any(step != 1 for step in dilations) or padded_automatically:
         raise Refusal("groups, dilations and automatic padding are not supported")
+    if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") or (
+        auto_pad != "NOTSET" and any(pads)
+    ):
+        raise Refusal("its padding is invalid, or is given in two ways; export the network again")
+    if bias is not None and bias.shape != weights.shape[:1]:
+        raise Refusal("its bias does not fit its weights; export the network again")
     pads, strides = pads or [0] * 2 * rank, strides or [1] * rank
     if min(strides) < 1 or len(strides) != rank or tuple(kernel_shape or kernel) != kernel:
         raise Refusal("its strides or kernel shape are invalid")
@@ -141,9 +156,13 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     terms = [term.replace("...", digits[len(digits) - n :]) for n, term in zip(spare, terms, strict=True)]
     output = output.replace("...", digits)
-    if any(len(set(term)) != operand.ndim for operand, term in zip(operands, terms, strict=True)):
+    fits = all(len(set(term)) == len(term) == x.ndim for x, term in zip(operands, terms, strict=True))
+    if not (fits and set(digits) <= set(output) and re.fullmatch(r"([a-zA-Z, ]|\.\.\.|->)*", equation)):
         raise Refusal(f"the equation {equation[:40]!r} repeats an index or does not fit its operands")
     check_size([len(operands)], 16)
+    # The reference evaluator may loop over all of the indices at once.
+    sides = sorted(zip("".join(terms), (side for x in operands for side in x.shape), strict=True))
+    check_size(list(dict(sides).values()), MAX_ENTRIES)
     result, labels = operands[0], terms[0]
     for place in range(1, len(terms)):
         later = output + "".join(terms[place + 1 :])
@@ -210,7 +229,7 @@ def reduction(function: Callable[[Node], Node], on_integers: Any = None) -> Call
             return over_axes(function, x, chosen, bool(keepdims))
         if on_integers is None:
             raise Refusal("it is not supported on integers")
-        return on_integers(integers(x), axis=tuple(chosen), keepdims=bool(keepdims))
+        return without_wrapping(lambda v: on_integers(v, axis=tuple(chosen), keepdims=bool(keepdims)), x)
 
     return read
 
@@ -224,7 +243,7 @@ def batch_normalization(
     *,
     opset: int,
     epsilon: float = _EPSILON,
-    momentum: float = 0.9,
+    momentum: float | None = None,
     training_mode: int = 0,
     spatial: int = 1,
     is_test: int = 0,
@@ -257,24 +276,47 @@ def layer_normalization(
         centred = row - mean(row)
         return centred / graph.sqrt(mean(centred**2) + epsilon)
 
+    if stash_type not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        raise Refusal("its stash_type asks for a low precision; export it with the default")
+    check_fits(x, scale, bias)
     result = _over_tail(normalised, x, axis)
     result = result if scale is None else elementwise(mul, result, scale)
     return result if bias is None else elementwise(add, result, bias)
 
 
-def softmax(x: Tensor, *, opset: int, axis: int | None = None) -> Tensor:
-    def shares(row: Node) -> Node:
-        return graph.exp(row) / graph.total(graph.exp(row))
+def log_sum_exp(row: Node) -> Node:
+    return folded(lambda a, b: b + graph.softplus(a - b))(row)
 
-    if opset < 13:
-        return _over_tail(shares, x, 1 if axis is None else axis)
-    along = -1 if axis is None else axis
-    result = by_rows(shares, x.moved(lambda index: index.swapaxes(along, -1)))
-    return result.moved(lambda index: index.swapaxes(along, -1))
+
+def _shares(row: Node) -> Node:
+    if row.size == 2:
+        return graph.sigmoid(row - graph.take(row, [1, 0]))
+    # Any shift gives the same function. This one is near the maximum, so nothing overflows, and it is
+    # smooth, and exact where the entries are equal.
+    powers = graph.exp(row - folded(lambda a, b: b + (a - b) * graph.sigmoid(a - b))(row))
+    return powers / graph.total(powers)
+
+
+def _along_axis(function: Callable[[Node], Node]) -> Callable[..., Tensor]:
+    def read(x: Tensor, *, opset: int, axis: int | None = None) -> Tensor:
+        if opset < 13:
+            return _over_tail(function, x, 1 if axis is None else axis)
+        along = -1 if axis is None else axis
+        result = by_rows(function, x.moved(lambda index: index.swapaxes(along, -1)))
+        return result.moved(lambda index: index.swapaxes(along, -1))
+
+    return read
+
+
+softmax = _along_axis(_shares)
+log_softmax = _along_axis(lambda row: row - log_sum_exp(row))
 
 
 def scaler(x: Any, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)) -> Tensor:
-    return elementwise(lambda v, o, s: (v - o) * s, real(x), from_numbers(offset), from_numbers(scale))
+    if x.ndim > 2 and max(len(offset), len(scale)) > 1:
+        raise Refusal("runtimes differ on which axis it scales; give it a matrix")
+    check_fits(x, *(parts := [from_numbers(offset), from_numbers(scale)]))
+    return elementwise(lambda v, o, s: (v - o) * s, x, *parts)
 
 
 def summed(*terms: Tensor) -> Tensor:

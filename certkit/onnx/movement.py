@@ -1,4 +1,4 @@
-"""Operators that move, make or convert entries without computing on them."""
+"""Operators that move or make entries without computing on them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from certkit import graph
-from certkit.onnx import conditions
 from certkit.onnx.arithmetic import all_integers
 from certkit.onnx.conditions import Condition
-from certkit.onnx.schema import TensorProto
 from certkit.onnx.tensor import (
     MAX_COMPUTED_ENTRIES,
     MAX_PIECES,
@@ -26,9 +24,6 @@ from certkit.onnx.tensor import (
     real,
     without_repeats,
 )
-
-REAL_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_INTEGER_TYPES: dict[int, Any] = {TensorProto.INT64: np.int64, TensorProto.INT32: np.int32}
 
 
 def move(value: Any, rearrange: Callable[[Any], Any]) -> Any:
@@ -59,6 +54,12 @@ def _required(*choices: Any) -> list[int]:
     if values is None:
         raise Refusal("an argument is missing")
     return values
+
+
+def _require(valid: bool, fault: str) -> None:
+    """For what the specification forbids or leaves open, but numpy would give some meaning."""
+    if not valid:
+        raise Refusal(f"{fault}; export the network again")
 
 
 def _single_rows(values: Sequence[Any], axis: int) -> bool:
@@ -128,15 +129,18 @@ def reshape(x: Any, shape: Any, *, allowzero: int = 0) -> Any:
     sides = [
         x.shape[axis] if side == 0 and not allowzero else side for axis, side in enumerate(_required(shape))
     ]
+    _require(min(sides, default=0) >= -1, "its shape has a side below -1")
     return move(x, lambda array: array.reshape(sides))
 
 
 def flatten(x: Any, *, axis: int = 1) -> Any:
+    _require(abs(axis) <= x.ndim, "its axis is out of range")
     return move(x, lambda array: array.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 def squeeze(x: Any, given: Any = None, *, axes: Any = None) -> Any:
     chosen = _listed(given, axes)
+    _require(chosen != [] or 1 not in x.shape, "runtimes differ on an empty list of axes")
     return move(x, lambda array: np.squeeze(array, tuple(chosen) if chosen else None))
 
 
@@ -145,6 +149,7 @@ def unsqueeze(x: Any, given: Any = None, *, axes: Any = None) -> Any:
 
 
 def transpose(x: Any, *, perm: Any = None) -> Any:
+    _require(min(perm or [0]) >= 0, "its permutation has a negative axis")
     return move(x, lambda array: np.transpose(array, perm))
 
 
@@ -173,20 +178,30 @@ def slice_(
 ) -> Any:
     begin, end = _required(first, starts), _required(last, ends)
     key = [slice(None)] * x.ndim
-    chosen, strides = _listed(along, axes) or range(len(begin)), _listed(steps) or [1] * len(begin)
-    for axis, start, stop, step in zip(chosen, begin, end, strides, strict=True):
+    chosen = _required(along, axes, range(len(begin)))
+    _require(len({axis % x.ndim for axis in chosen}) == len(chosen), "it names an axis twice")
+    for axis, start, stop, step in zip(chosen, begin, end, _required(steps, [1] * len(begin)), strict=True):
+        _require(step > 0 or stop < 2**31 - 1, "runtimes differ on a backward slice that ends at INT_MAX")
         # Going backwards from before the beginning, ONNX starts at entry 0 where Python gives nothing.
         key[axis] = slice(max(start, -x.shape[axis]), stop, step)
     return move(x, lambda array: array[tuple(key)])
 
 
 def split(
-    x: Any, given: Any = None, *, outputs: int, axis: int = 0, split: Any = None, num_outputs: int = 0
+    x: Any,
+    given: Any = None,
+    *,
+    opset: int,
+    outputs: int,
+    axis: int = 0,
+    split: Any = None,
+    num_outputs: int = 0,
 ) -> tuple[Any, ...]:
     check_size([outputs], MAX_PIECES)
     length = x.shape[axis]
-    equal = -(-length // outputs)
-    sizes = _listed(given, split) or [equal] * (outputs - 1) + [length - equal * (outputs - 1)]
+    _require(given is None or not num_outputs, "it has both sizes and num_outputs")
+    equal = length // outputs if opset < 18 else -(-length // outputs)
+    sizes = _listed(given, split) or [equal] * (outputs - 1) + [min(equal, length - equal * (outputs - 1))]
     if sum(sizes) != length or min(sizes) < 0 or len(sizes) != outputs or num_outputs not in (0, outputs):
         raise Refusal("its parts do not add up to its input")
     ends = np.cumsum(sizes).tolist()
@@ -209,8 +224,10 @@ def constant(
     value_int: int | None = None,
     value_ints: Any = None,
 ) -> Any:
+    choices = (value, value_float, value_floats, value_int, value_ints)
+    _require(sum(choice is not None for choice in choices) == 1, "it must have one value")
     if value is not None:
-        return value if isinstance(value, Tensor) else integers(value)
+        return value
     if value_float is not None or value_floats is not None:
         return from_numbers(value_floats if value_float is None else value_float)
     return integers(value_ints if value_int is None else value_int)
@@ -224,31 +241,6 @@ def integer_range(start: Any, stop: Any, step: Any) -> Any:
     values = range(*(integers(bound).item() for bound in (start, stop, step)))
     check_size([len(values)])
     return np.arange(values.start, values.stop, values.step)
-
-
-def cast(x: Any, *, to: int, saturate: int = 1) -> Any:
-    """Claims are about real arithmetic, so a change of floating-point type is the identity."""
-    if to in REAL_TYPES:
-        return conditions.indicator(x) if isinstance(x, Condition) else real(x)
-    if to == TensorProto.BOOL:
-        if isinstance(x, Tensor):
-            return (
-                conditions.negation(conditions.equal(x, 0.0))
-                if x.stored is None
-                else np.asarray(x.stored != 0)
-            )
-        return x if isinstance(x, Condition) else np.asarray(x != 0)
-    numbers = x if all_integers(x) else x.stored if isinstance(x, Tensor) else None
-    if numbers is None or to not in _INTEGER_TYPES:
-        raise Refusal("it rounds a computed value to an integer, or casts to an unsupported type")
-    with np.errstate(all="raise"):
-        return numbers.astype(_INTEGER_TYPES[to]).astype(np.int64)
-
-
-def cast_like(x: Any, like: Any, *, saturate: int = 1) -> Any:
-    if not isinstance(like, Tensor):
-        raise Refusal("it is only supported between floating-point types")
-    return cast(x, to=TensorProto.DOUBLE)
 
 
 def dropout(

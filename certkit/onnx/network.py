@@ -11,7 +11,8 @@ import numpy as np
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
-from certkit.onnx.movement import REAL_TYPES
+from certkit.onnx.elements import REALS
+from certkit.onnx.guard import compare
 from certkit.onnx.source import quoted
 from certkit.onnx.tensor import Indices, Tensor, align, from_node
 from certkit.onnx.trace import TooLarge, Tracer, blamed_on
@@ -37,18 +38,26 @@ def inputs_of(tracer: Tracer, output: str) -> list[str]:
 def output_graph(tracer: Tracer, output: str, argument: Node, meaning: str) -> Node:
     """`output` for one `argument`, which fills the inputs in order. `meaning` describes it in messages."""
     inputs, fixed_batch = _layout(tracer, output, argument.size, meaning)
+    x = argument if argument.op == "variable" else graph.variable("argument", argument.size)
     with blamed_on(f"{tracer.path}: output {quoted(output)}"):
-        result = tracer.run(output, _feed(inputs, [argument] * fixed_batch))
+        traced = tracer.run(output, _feed(inputs, [x] * fixed_batch))
+        result = traced[output]
+        if result.is_constant and not tracer.own:
+            raise _constant(tracer, output)
         if result.size % fixed_batch:
             raise _mixing(tracer, output)
         single = result.reshape((fixed_batch, -1))[0].node()
         if any(given.batch_axis is not None for given in inputs) and not single.is_constant:
-            _check_rows(tracer, output, inputs, argument, single, fixed_batch, result.shape)
-    return single
+            _check_rows(tracer, output, inputs, x, single, fixed_batch, result.shape)
+        compare(tracer, output, traced, x, single)
+    return graph.substitute([single], {x: argument})[0]
 
 
 def _layout(tracer: Tracer, output: str, size: int, meaning: str) -> tuple[list[_Input], int]:
     needed = inputs_of(tracer, output)
+    if not needed and not tracer.own:
+        tracer.run(output, {})  # A broken graph has a better message.
+        raise _constant(tracer, output)
     for node in tracer.nodes_for(output):
         if node.op_type in ("Gemm", "Conv") and len(needed) > 1 and set(node.input[1:2]) & set(needed):
             raise InputError(
@@ -69,7 +78,7 @@ def _layout(tracer: Tracer, output: str, size: int, meaning: str) -> tuple[list[
 def _declared(tracer: Tracer, name: str, needed: bool) -> list[int]:
     """An input's shape, with zero for a free side."""
     kind = tracer.inputs[name].type.tensor_type
-    if needed and kind.elem_type not in REAL_TYPES:
+    if needed and kind.elem_type not in REALS:
         raise InputError(f"{tracer.path}: the input {quoted(name)} is not real; export it with float inputs")
     return [max(side.dim_value, 0) for side in kind.shape.dim[:33]] if kind.HasField("shape") else [0, 0]
 
@@ -121,8 +130,8 @@ def _check_rows(
     count = max(fixed_batch, 2)
     rows = [graph.variable(f"row {row}", argument.size) for row in range(count)]
     try:
-        apart = tracer.run(output, _feed(inputs, rows))
-        alike = tracer.run(output, _feed(inputs, [argument] * count))
+        apart = tracer.run(output, _feed(inputs, rows))[output]
+        alike = tracer.run(output, _feed(inputs, [argument] * count))[output]
     except InputError as error:
         if fixed_batch > 1 or isinstance(error, TooLarge):
             raise
@@ -169,6 +178,13 @@ def _agree(single: Node, others: list[Node]) -> bool:
     samples = {node: random.normal(size=(4, node.size)) for node in variables}
     expected, *values = graph.evaluate([single, *others], samples)
     return all(np.allclose(value, expected, rtol=1e-9, atol=1e-12, equal_nan=True) for value in values)
+
+
+def _constant(tracer: Tracer, output: str) -> InputError:
+    return InputError(
+        f"{tracer.path}: the output {quoted(output)} was exported as a constant, which happens when a module "
+        "leaves torch through .item(), float() or .numpy(); keep to tensor operations and export it again"
+    )
 
 
 def _mixing(tracer: Tracer, output: str) -> InputError:

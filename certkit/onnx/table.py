@@ -1,7 +1,7 @@
 """The operators that are read. A reader takes a node's inputs in order, and its attributes by name.
 
-A reader that names `opset` or `outputs` is also given the opset's version or the number of outputs. An
-attribute that it does not name is refused, since it might change the function.
+A reader that names `opset`, `outputs` or `types` is also given the opset's version, the number of outputs or
+its inputs' element types. An attribute that it does not name is refused, since it might change the function.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from certkit import graph
-from certkit.onnx import arithmetic, conditions, layers, movement
+from certkit.onnx import arithmetic, conditions, elements, layers, movement
 from certkit.onnx.arithmetic import binary, unary
 from certkit.onnx.layers import folded, reduction
 from certkit.onnx.tensor import elementwise
@@ -28,7 +28,27 @@ RANDOM = {
     "Multinomial",
 }
 DISCRETE = {"ArgMax", "ArgMin", "Floor", "Ceil", "Round", "Hardmax", "TopK"}
+# onnxruntime has no double precision for these, so the writer puts casts round them.
+SINGLE_PRECISION_ONLY = {"Tan", "Asin", "Acos", "Atan", "Erf", "Softplus", "Elu"}
 
+MOVING: dict[str, Callable[..., Any]] = {
+    "Identity": lambda x: x,
+    "Dropout": movement.dropout,
+    "Reshape": movement.reshape,
+    "Flatten": movement.flatten,
+    "Squeeze": movement.squeeze,
+    "Unsqueeze": movement.unsqueeze,
+    "Transpose": movement.transpose,
+    "Expand": movement.expand,
+    "Tile": movement.tile,
+    "Slice": movement.slice_,
+    "Split": movement.split,
+    "Concat": movement.concat,
+    "Gather": movement.gather,
+    "GatherElements": movement.gather_elements,
+    "ScatterElements": movement.scatter_elements,
+    "ScatterND": movement.scatter_nd,
+}
 READERS: dict[str, Callable[..., Any]] = {
     **{
         entry.onnx: unary(partial(graph.apply, name))
@@ -79,32 +99,18 @@ READERS: dict[str, Callable[..., Any]] = {
     "ReduceSumSquare": reduction(lambda x: graph.total(x**2)),
     "ReduceL1": reduction(lambda x: graph.total(graph.absolute(x))),
     "ReduceL2": reduction(layers.norm),
-    "ReduceLogSumExp": reduction(lambda x: graph.log(graph.total(graph.exp(x)))),
+    "ReduceLogSumExp": reduction(layers.log_sum_exp),
     "BatchNormalization": layers.batch_normalization,
     "LayerNormalization": layers.layer_normalization,
     "Softmax": layers.softmax,
+    "LogSoftmax": layers.log_softmax,
     "ai.onnx.ml.Scaler": layers.scaler,
-    "Identity": lambda x: x,
-    "Dropout": movement.dropout,
-    "Cast": movement.cast,
-    "CastLike": movement.cast_like,
+    "Cast": elements.cast,
+    "CastLike": elements.cast_like,
     "Constant": movement.constant,
     "ConstantOfShape": movement.constant_of_shape,
     "Range": movement.integer_range,
     "Shape": movement.shape_of,
     "Size": movement.size_of,
-    "Reshape": movement.reshape,
-    "Flatten": movement.flatten,
-    "Squeeze": movement.squeeze,
-    "Unsqueeze": movement.unsqueeze,
-    "Transpose": movement.transpose,
-    "Expand": movement.expand,
-    "Tile": movement.tile,
-    "Slice": movement.slice_,
-    "Split": movement.split,
-    "Concat": movement.concat,
-    "Gather": movement.gather,
-    "GatherElements": movement.gather_elements,
-    "ScatterElements": movement.scatter_elements,
-    "ScatterND": movement.scatter_nd,
+    **MOVING,
 }

@@ -77,6 +77,11 @@ class Tensor:
             values[chosen] = numbers[self.index[chosen] - self.starts[owner]]
         return values
 
+    @cached_property
+    def is_constant(self) -> bool:
+        fixed = np.array([source.is_constant for source in self.sources], dtype=bool)
+        return bool(fixed.all() or fixed[self.owners()].all())
+
     def owners(self) -> Indices:
         return np.asarray(np.searchsorted(self.starts, self.index, side="right") - 1)
 
@@ -143,6 +148,13 @@ def check_size(shape: Sequence[int], limit: int = MAX_ENTRIES) -> None:
         raise Refusal(f"a tensor of shape {list(map(int, shape))} is above the limit of {limit:,} entries")
 
 
+def check_fits(whole: Any, *parts: Any) -> None:
+    """Some operators broadcast their other inputs to the shape of one, and never that one to theirs."""
+    for part in parts:
+        if part is not None and np.broadcast_shapes(whole.shape, part.shape) != whole.shape:
+            raise Refusal(f"an input of shape {list(part.shape)} does not fit {list(whole.shape)}")
+
+
 def from_node(node: Node, shape: Sequence[int] = (-1,)) -> Tensor:
     return Tensor((node,), np.arange(node.size).reshape(shape))
 
@@ -150,6 +162,11 @@ def from_node(node: Node, shape: Sequence[int] = (-1,)) -> Tensor:
 def from_numbers(values: ArrayLike) -> Tensor:
     with np.errstate(invalid="ignore"):
         return from_node(graph.constant(values), np.shape(values))
+
+
+def from_array(numbers: Any) -> Any:
+    """Stored numbers as a value: a tensor if they are real, and otherwise as they are."""
+    return from_numbers(numbers) if numbers.dtype.kind == "f" else numbers
 
 
 def from_fraction(value: Fraction, shape: Sequence[int] = ()) -> Tensor:

@@ -11,19 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from certkit.errors import InputError
 from certkit.graph import Node
 from certkit.onnx.conditions import Condition
-from certkit.onnx.schema import AttributeProto, ModelProto, NodeProto
-from certkit.onnx.source import quoted, tensor_value
-from certkit.onnx.table import DISCRETE, RANDOM, READERS
-from certkit.onnx.tensor import Refusal, Tensor, check_size
+from certkit.onnx.elements import HALVES, REALS, check_range, narrows
+from certkit.onnx.schema import domain_of, opsets_of, result_type
+from certkit.onnx.source import quoted
+from certkit.onnx.table import DISCRETE, MOVING, RANDOM, READERS, SINGLE_PRECISION_ONLY
+from certkit.onnx.tensor import Refusal, Tensor, check_size, from_array
+from certkit.onnx.weights import Weights
 
 MAX_WORK = 2**25
-_OLDEST_OPSET = 6
+PRODUCER = "certkit"
 # Work is counted in stored entries. These are the rough costs of other things, in time or memory.
 _COMPUTED_ENTRY, _GRAPH_NODE, _EXTRA_PIECE, _CHOICE = 4, 300, 2000, 300
+# The reference evaluator spends this much on each entry of these operators' inputs.
+_SLOW = {"Conv": 16, "Einsum": 16, "Erf": 8, "Gelu": 8, "ScatterElements": 64, "ScatterND": 64}
 # What numpy and the readers raise when they are given the wrong shapes or kinds of value.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
@@ -49,22 +54,31 @@ def blamed_on(place: str) -> Iterator[None]:
 
 
 class Tracer:
+    """`own` says that certkit wrote the file. `types` has the element type of each value traced so far."""
+
     def __init__(self, message: ModelProto, path: Path) -> None:
-        self.path = path
-        self._nodes = list(message.graph.node)
-        self._stored = {tensor.name: tensor for tensor in message.graph.initializer}
+        body = message.graph
+        self.path, self.own = path, message.producer_name == PRODUCER
+        self.weights = Weights(message, path.parent)
+        self.stored = {tensor.name: tensor for tensor in body.initializer}
+        self.inputs = {given.name: given for given in body.input if given.name not in self.stored}
+        self.outputs = [output.name for output in body.output]
+        self.types = {name: given.type.tensor_type.elem_type for name, given in self.inputs.items()}
+        self.types |= {name: tensor.data_type for name, tensor in self.stored.items()} | {"": 0}
+        self.most_work = self._work = 0
+        self._nodes = list(body.node)
         self._loaded: dict[str, Any] = {}
         self._counted: set[Node] = set()
-        self._work = 0
+        self._halved: set[str] = set()
         self._local = {function.name for function in message.functions}
-        self.inputs = {given.name: given for given in message.graph.input if given.name not in self._stored}
-        self.outputs = [output.name for output in message.graph.output]
-        versions = {entry.version for entry in message.opset_import if entry.domain in ("", "ai.onnx")}
-        if len(versions) != 1 or min(versions) < _OLDEST_OPSET:
-            raise InputError(f"{path} must declare one opset, {_OLDEST_OPSET} or later; export it again")
-        self._opset = min(versions)
-        names = [tensor.name for tensor in message.graph.initializer]
-        names += [given.name for given in message.graph.input if given.name not in self._stored]
+        self._computed_on = {
+            name for node in self._nodes if node.op_type not in SINGLE_PRECISION_ONLY for name in node.input
+        }
+        with blamed_on(str(path)):
+            self.opsets = opsets_of(message)
+        names = [tensor.name for tensor in body.initializer]
+        names += [tensor.values.name for tensor in body.sparse_initializer]
+        names += [given.name for given in body.input if given.name not in self.stored]
         names += [name for node in self._nodes for name in node.output if name]
         if len(set(names)) < len(names):
             raise InputError(f"{path} gives two values the same name; export it again")
@@ -80,28 +94,41 @@ class Tracer:
             self._check_supported(node, output)
         return chosen[::-1]
 
-    def run(self, output: str, inputs: Mapping[str, Tensor]) -> Tensor:
+    def run(self, output: str, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        """By name, the inputs and each value computed on the way to `output`, which is a `Tensor`."""
         values: dict[str, Any] = dict(inputs)
         self._work, self._counted = 0, set()
         for node in self.nodes_for(output):
-            with blamed_on(self._place(node)):
-                results = self._apply(node, [self._value(name, values) for name in node.input])
-                for name, result in zip(node.output, results, strict=False):
-                    values[name] = self._charged(result)
+            with blamed_on(self.place(node)):
+                args = [self._value(name, values) for name in node.input]
+                kind = result_type(node, self.opsets, [self.types[name] for name in node.input])
+                for name, result in zip(node.output, self._apply(node, args, kind), strict=False):
+                    if name:
+                        values[name], self.types[name] = self._checked(result, kind), kind
         with blamed_on(f"{self.path}: output {quoted(output)}"):
-            result = self._value(output, values)
-            if not isinstance(result, Tensor):
+            values[output] = self._value(output, values)
+            if not isinstance(values[output], Tensor):
                 raise Refusal("it is not made of real numbers; a discrete action has no proof here")
-        return result
+        return values
 
-    def _place(self, node: NodeProto) -> str:
+    def numbers(self, name: str) -> Any:
+        return self.weights.numbers(self.stored[name])
+
+    def is_exact(self, node: NodeProto) -> bool:
+        """Whether it only has single precision to suit onnxruntime, in a file that certkit wrote."""
+        if not self.own or node.op_type != "Cast":
+            return self.own and node.op_type in SINGLE_PRECISION_ONLY
+        narrowed = self.types[node.input[0]] == TensorProto.DOUBLE and node.output[0] not in self._computed_on
+        return narrowed and [a.i for a in node.attribute] == [TensorProto.FLOAT]
+
+    def place(self, node: NodeProto) -> str:
         return f"{self.path}: {_operator(node)} node {_label(node)}"
 
     def _check_supported(self, node: NodeProto, output: str) -> None:
         name = _operator(node)
         if name in RANDOM:
             raise InputError(
-                f"{self._place(node)} makes the output {quoted(output)} random; export the deterministic "
+                f"{self.place(node)} makes the output {quoted(output)} random; export the deterministic "
                 "policy, or name another output under [policy] in the system file"
             )
         if name not in READERS or node.op_type in self._local:
@@ -119,18 +146,22 @@ class Tracer:
             return None
         if name in values:
             return values[name]
-        if name not in self._stored:
+        if name not in self.stored:
             raise Refusal(
                 f"it needs {quoted(name)}, which no weight, input or earlier supported output gives"
             )
         if name not in self._loaded:
-            self._loaded[name] = self._charged(tensor_value(self._stored[name], self.path.parent))
+            self._loaded[name] = self._charged(from_array(self.numbers(name)))
         return self._loaded[name]
 
-    def _apply(self, node: NodeProto, args: list[Any]) -> tuple[Any, ...]:
+    def _apply(self, node: NodeProto, args: list[Any], kind: int) -> tuple[Any, ...]:
+        if node.op_type == "Cast" and self.is_exact(node):
+            return (args[0],)
+        self._check_not_quantised(node, args, kind)
         reader = READERS[_operator(node)]
         parameters = _signature(reader).parameters
-        context = {"opset": self._opset, "outputs": len(node.output)}
+        types = tuple(self.types[name] for name in node.input)
+        context = {"opset": self.opsets[""], "outputs": len(node.output), "types": types}
         attributes = {name: value for name, value in context.items() if name in parameters}
         for attribute in node.attribute:
             known = parameters.get(attribute.name)
@@ -141,13 +172,33 @@ class Tracer:
             attributes["training_mode"] = 1  # Before opset 14, only the extra outputs say so.
         for arg in args:
             entries = 0 if arg is None else math.prod(arg.shape)
-            self._spend(_GRAPH_NODE + entries * (_CHOICE if isinstance(arg, Condition) else 1))
+            self._spend(
+                _GRAPH_NODE
+                + entries * (_CHOICE if isinstance(arg, Condition) else _SLOW.get(node.op_type, 1))
+            )
         result = reader(*args, **attributes)
         return result if isinstance(result, tuple) else (result,)
 
+    def _check_not_quantised(self, node: NodeProto, args: list[Any], kind: int) -> None:
+        """A cast to half precision and back, with no arithmetic between, is there only for its rounding."""
+        halved = not self._halved.isdisjoint(node.input[: 1 if node.op_type == "CastLike" else None])
+        if node.op_type in ("Cast", "CastLike") and kind in REALS and isinstance(args[0], Tensor):
+            source = self.types[node.input[0]]
+            if halved and kind != source:
+                raise Refusal(
+                    "it undoes a cast of the state to half precision, which leaves a staircase; "
+                    "export the network without these casts"
+                )
+            if halved or (kind in HALVES and narrows(source, kind) and not args[0].is_constant):
+                self._halved.add(node.output[0])
+        elif halved and node.op_type in MOVING:
+            self._halved.update(filter(None, node.output))
+
     def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.name not in ("min", "max", "value_float") and not math.isfinite(attribute.f):
+            raise Refusal(f"its attribute {quoted(attribute.name)} is NaN or infinite; export it again")
         if attribute.type == AttributeProto.TENSOR:
-            return tensor_value(attribute.t, self.path.parent)
+            return from_array(self.weights.numbers(attribute.t))
         if attribute.type == AttributeProto.STRING:
             check_size([len(attribute.s)], 256)
             return attribute.s.decode()
@@ -157,6 +208,14 @@ class Tracer:
             check_size([len(attribute.floats) + len(attribute.ints)], 2**16)
             return list(attribute.floats if attribute.type == AttributeProto.FLOATS else attribute.ints)
         raise Refusal(f"its attribute {quoted(attribute.name)} is of an unsupported type")
+
+    def _checked(self, value: Any, kind: int) -> Any:
+        if isinstance(value, Tensor) != (kind in REALS):
+            raise Refusal("it is not supported on integers; compute it in floating point")
+        if isinstance(value := self._charged(value), np.ndarray):
+            check_range(value, kind)
+            return value.astype(bool if kind == TensorProto.BOOL else np.int64, copy=False)
+        return value
 
     def _charged(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -178,12 +237,13 @@ class Tracer:
 
     def _spend(self, amount: int) -> None:
         self._work += amount
+        self.most_work = max(self.most_work, self._work)
         if self._work > MAX_WORK:
             raise TooLarge(f"{self.path} computes too many values to be read; use a smaller network")
 
 
 def _operator(node: NodeProto) -> str:
-    name = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    name = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
     return str(name)
 
 

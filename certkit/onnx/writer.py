@@ -16,9 +16,10 @@ from onnx import TensorProto, helper, numpy_helper
 from certkit import graph
 from certkit.graph import Node
 from certkit.onnx.conditions import arctangent_by_cases
+from certkit.onnx.table import SINGLE_PRECISION_ONLY
+from certkit.onnx.trace import PRODUCER
 
 OPSET, IR_VERSION = 17, 8
-_SINGLE_PRECISION_ONLY = {"Tan", "Asin", "Acos", "Atan", "Erf", "Softplus", "Elu"}
 _DIGIT_BITS = 52
 
 
@@ -34,7 +35,7 @@ def build_message(x: Node, outputs: Mapping[str, Node]) -> onnx.ModelProto:
     results = [declared(name, node) for name, node in outputs.items()]
     body = helper.make_graph(writer.nodes, "certkit", [declared("x", x)], results, writer.tensors)
     opsets = [helper.make_opsetid("", OPSET)]
-    return helper.make_model(body, producer_name="certkit", opset_imports=opsets, ir_version=IR_VERSION)
+    return helper.make_model(body, producer_name=PRODUCER, opset_imports=opsets, ir_version=IR_VERSION)
 
 
 class _Writer:
@@ -122,7 +123,7 @@ class _Writer:
         return name
 
     def _emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        narrow = operator in _SINGLE_PRECISION_ONLY
+        narrow = operator in SINGLE_PRECISION_ONLY
         if narrow:
             inputs = (self._emit("Cast", *inputs, to=TensorProto.FLOAT),)
         name = f"{operator}_{len(self.nodes)}"
