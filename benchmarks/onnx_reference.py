@@ -11,13 +11,13 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import os
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from certkit import graph
 from certkit.errors import InputError
@@ -34,6 +34,9 @@ REFUSALS = {
     "sb3_sac_stochastic.legacy.onnx": "random",
     "dropout_forgot_eval.dynamo.onnx": "random",
     "unity_3dball.onnx:continuous_actions": "random",
+    "unity_3dball.onnx:version_number": "constant",
+    "unity_3dball.onnx:memory_size": "constant",
+    "unity_3dball.onnx:continuous_action_output_shape": "constant",
     "vnncomp_tll.onnx.gz": "gzip",
 }
 
@@ -45,6 +48,10 @@ def declared_inputs(message: onnx.ModelProto) -> dict[str, list[int]]:
 
 
 def runtime_outputs(path: Path, output: str, points: Array) -> Array:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Or it reports to its makers.
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(3)
     message = onnx.load(path)
     if message.opset_import[0].version < 7:
         message = as_opset_7(message)
@@ -103,7 +110,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("reference", type=Path)
     folder = parser.parse_args().reference
-    onnxruntime.set_default_logger_severity(3)
     errors, times, refused, wrong = [], [], 0, 0
     paths = sorted([*folder.rglob("*.onnx"), *folder.rglob("*.onnx.gz")])
     for path in paths:

@@ -82,7 +82,9 @@ def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, rea
             # Doubles lose (1 + 1e-20) - 1 on both sides of the comparison, but a proof would not.
             for _ in range(2):
                 error = np.fmax(error, np.abs(ours(2.0**-52, lambda node: node.is_constant) - read))
-        if (error > _DOUBLE * np.abs(read))[compared].any():
+        largest = np.where(compared, np.abs(read), 0).max(axis=1)
+        floor = _DOUBLE * largest[:, None] + _TINY
+        if (error > floor)[compared].any():
             unit = max((2.0 ** -REALS[kind].bits for kind in reference.types), default=_SINGLE)
             unit = unit if reference.rounds_constants else min(unit, _SINGLE)
             coarse = computes_constants or any(n.op_type in _COARSE for n in tracer.nodes_for(output))
@@ -91,7 +93,7 @@ def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, rea
                 trial = ours(unit, lambda node: tracer.own or not node.is_constant or node is reading)
                 # An error that makes the reading undefined explains anything.
                 spread = np.maximum(spread, np.nan_to_num(np.abs(trial - read), nan=np.inf, posinf=np.inf))
-                if not (wrong := compared & (error > 2 * spread + unit * np.abs(read) + _TINY)).any():
+                if not (wrong := compared & (error > 2 * spread + unit * np.abs(read) + floor)).any():
                     break
             else:
                 at = tuple(np.argwhere(wrong)[0])
@@ -101,7 +103,7 @@ def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, rea
                     "on constants, store the results instead, and otherwise report it"
                 )
         if reference.types & set(HALVES):
-            lost = ~(np.abs(theirs(rounding=True) - read).max(axis=(0, 2)) <= np.abs(read).max(axis=1) / 4)
+            lost = ~(np.abs(theirs(rounding=True) - run).max(axis=(0, 2)) <= 0.9 * largest + error.max(axis=1))
             usual = (scales >= 0.1) & (scales <= 3) & compared.all(axis=1)
             if 2 * lost[usual].sum() > usual.sum():
                 raise InputError(f"{place} is lost to rounding in half precision; export it in float32")

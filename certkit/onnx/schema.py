@@ -71,7 +71,7 @@ def result_type(node: NodeProto, opsets: dict[str, int], given: Sequence[int]) -
     for attribute in node.attribute:
         known = specified.get(attribute.name)
         wrong = attribute.ref_attr_name or (attribute.name in _FLAGS and attribute.i not in (0, 1))
-        if wrong or known is None or int(known.type) != attribute.type:
+        if wrong or known is None or known.type.value != attribute.type:
             raise Refusal(f"it has an attribute {quoted(attribute.name)}, or a value of it, {invalid}")
     bound: dict[str, int] = {}
     formals = schema.inputs
