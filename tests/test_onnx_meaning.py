@@ -191,6 +191,14 @@ def test_our_own_file_may_hold_a_constant_controller(tmp_path):
     assert read_model(tmp_path / "model.onnx").controller is plant().clip(controller)
 
 
+@pytest.mark.parametrize(
+    "factor", [graph.erf(1e-120), graph.rational(Fraction(1, 3)) / Fraction(1, 7), graph.log(0.0)]
+)
+def test_our_own_constants_are_read_back_exactly(tmp_path, factor):
+    write_model(Model(plant(), factor * plant().x[0], None), tmp_path / "model.onnx")
+    assert read_model(tmp_path / "model.onnx").controller is plant().clip(factor * plant().x[0])
+
+
 def test_our_own_file_rounds_a_cast_that_someone_added(tmp_path):
     message = parsed(stored("a", "double", 0.1) + casts("a", "float") + "y = Mul(x, k)")
     message.producer_name = "certkit"

@@ -130,7 +130,7 @@ def confirmations(draw):
             np.testing.assert_allclose(read, expected.ravel(), rtol=0, atol=tolerance, err_msg=case)
             agreeing.append(oracle)
     underflows = (draw.operator, draw.kind) == ("ReduceProd", TensorProto.FLOAT16)
-    if result.size and not result.is_constant and not underflows:
+    if read.any() and not result.is_constant and not underflows:
         guard.compare(tracer, "y", traced, x, result.node())  # It must let a right reading pass.
     return agreeing
 

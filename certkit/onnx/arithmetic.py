@@ -75,7 +75,8 @@ def binary(
         if all_integers(a, b):
             return without_wrapping(whole or function, a, b)
         a, b = real(a), real(b)
-        if a.exact is not None and b.exact is not None:
+        # The writer spells a fraction with arithmetic on integers. Any other arithmetic stays in the graph.
+        if a.exact is not None and b.exact is not None and a.exact.denominator == b.exact.denominator == 1:
             return from_fraction(function(a.exact, b.exact), np.broadcast_shapes(a.shape, b.shape))
         return elementwise(function, a, b)
 

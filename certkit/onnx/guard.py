@@ -28,6 +28,8 @@ _TRIALS, _MARGIN = 16, 4
 _SINGLE, _DOUBLE, _TINY = 2.0**-24, 2.0**-44, 1e-300
 # The reference evaluator computes these, or their constants, in single precision.
 _COARSE = {"Erf", "Gelu", "HardSwish", "LayerNormalization"}
+# Its errors in these do not shrink with the result: it adds 1 in the first two, and underflows in the last.
+_LEAST_SIZE = {"elu": 1.0, "softplus": 1.0, "erf": 2.0**-126}
 _EXACT = ("constant", "take", "concat")
 
 
@@ -49,7 +51,6 @@ def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, rea
     scales = _SCALES[: max(2, 2 * MAX_WORK // max(tracer.most_work, 1))]
     points = random.normal(size=(len(scales), x.size)) * scales[:, None]
     points[_POSITIVE] = np.abs(points[_POSITIVE])
-    reference = Reference(tracer, output, traced)
     place = f"{tracer.path}: the output {quoted(output)}"
 
     def theirs(rounding: bool = False) -> Array:
@@ -64,13 +65,13 @@ def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, rea
         for node in nodes:
             value = points if node is x else evaluate_node(_Library(), node, [known[a] for a in node.args])
             if noisy(node) and node.op not in _EXACT:
-                # Runtimes compute these two by way of a sum with 1.
-                size = np.abs(value) + (node.op in ("elu", "softplus"))
+                size = np.abs(value) + _LEAST_SIZE.get(node.op, 0)
                 value = value + (unit * size + math.ulp(0)) * random.normal(size=value.shape)
             known[node] = value
         return np.broadcast_to(known[reading], (len(points), reading.size))
 
     with np.errstate(all="ignore"):
+        reference = Reference(tracer, output, traced)
         read, run = ours(), theirs()
         error = np.abs(run - read).max(axis=0)
         # A proof shows for itself that the reading is defined wherever it is used.
@@ -103,7 +104,9 @@ def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, rea
                     "on constants, store the results instead, and otherwise report it"
                 )
         if reference.types & set(HALVES):
-            lost = ~(np.abs(theirs(rounding=True) - run).max(axis=(0, 2)) <= 0.9 * largest + error.max(axis=1))
+            lost = ~(
+                np.abs(theirs(rounding=True) - run).max(axis=(0, 2)) <= 0.9 * largest + error.max(axis=1)
+            )
             usual = (scales >= 0.1) & (scales <= 3) & compared.all(axis=1)
             if 2 * lost[usual].sum() > usual.sum():
                 raise InputError(f"{place} is lost to rounding in half precision; export it in float32")

@@ -17,10 +17,9 @@ from onnx.reference import ReferenceEvaluator
 from certkit.errors import InputError
 from certkit.onnx.elements import REALS, rounded
 from certkit.onnx.schema import domain_of
-from certkit.onnx.tensor import Refusal, Tensor
-from certkit.onnx.trace import Tracer, blamed_on
+from certkit.onnx.tensor import Tensor
+from certkit.onnx.trace import Tracer
 
-_REMEDY = "export the network without it, and report this file"
 _RETIRED = {"broadcast", "is_test", "spatial"}
 
 
@@ -77,19 +76,22 @@ class Reference:
                     )
 
     def _results(self, node: NodeProto, values: Mapping[str, Any], fixed: bool = False) -> dict[str, Any]:
-        with blamed_on(self._tracer.place(node)), np.errstate(all="ignore"):
-            try:
-                results = self._computed(node, [values[name] for name in node.input], fixed)
-            except Exception as error:  # The evaluator has no exception of its own.
-                raise Refusal(
-                    f"onnx's reference evaluator cannot run it ({type(error).__name__}); {_REMEDY}"
-                ) from None
-            named = {n: r for n, r in zip(node.output, results, strict=False) if n in self._traced}
-            for name, result in named.items():
-                ours = self._traced[name]
-                if result.shape != ours.shape or (isinstance(ours, np.ndarray) and (result != ours).any()):
-                    raise Refusal(f"certkit and onnx's reference evaluator differ on its result; {_REMEDY}")
+        try:
+            results = self._computed(node, [values[name] for name in node.input], fixed)
+        except Exception as error:  # The evaluator has no exception of its own.
+            raise self._refusal(node, f"cannot run it ({type(error).__name__})") from None
+        named = {n: r for n, r in zip(node.output, results, strict=False) if n in self._traced}
+        for name, result in named.items():
+            ours = self._traced[name]
+            if result.shape != ours.shape or (isinstance(ours, np.ndarray) and (result != ours).any()):
+                raise self._refusal(node, "and certkit differ on its result")
         return named
+
+    def _refusal(self, node: NodeProto, fault: str) -> InputError:
+        return InputError(
+            f"{self._tracer.place(node)}: onnx's reference evaluator {fault}; "
+            "export the network without it, and report this file"
+        )
 
     def _computed(self, node: NodeProto, args: list[Any], fixed: bool) -> list[Any]:
         tracer, operator, domain = self._tracer, node.op_type, domain_of(node.domain)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from onnx import IR_VERSION, ModelProto, NodeProto, TensorProto, defs
+from onnx import IR_VERSION, AttributeProto, ModelProto, NodeProto, TensorProto, defs
 
 from certkit.onnx.elements import TYPES
 from certkit.onnx.source import quoted
@@ -20,6 +20,10 @@ _NEWEST_FORMAT = 14
 _FLAGS = {"allowzero", "broadcast", "fmod", "is_test", "keepdims", "noop_with_empty_axes", "spatial"}
 _FLAGS |= {"training_mode", "transA", "transB"}
 _BY_NAME = {f"tensor({TensorProto.DataType.Name(kind).lower()})": kind for kind in TYPES}
+_ATTRIBUTE_TYPES = {
+    getattr(AttributeProto, name): getattr(defs.OpSchema.AttrType, name)
+    for name in ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "TENSOR")
+}
 _OPTION = defs.OpSchema.FormalParameterOption
 
 
@@ -71,7 +75,7 @@ def result_type(node: NodeProto, opsets: dict[str, int], given: Sequence[int]) -
     for attribute in node.attribute:
         known = specified.get(attribute.name)
         wrong = attribute.ref_attr_name or (attribute.name in _FLAGS and attribute.i not in (0, 1))
-        if wrong or known is None or known.type.value != attribute.type:
+        if wrong or known is None or known.type != _ATTRIBUTE_TYPES.get(attribute.type):
             raise Refusal(f"it has an attribute {quoted(attribute.name)}, or a value of it, {invalid}")
     bound: dict[str, int] = {}
     formals = schema.inputs
