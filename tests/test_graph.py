@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from certkit import graph
+from certkit.errors import InputError
 from certkit.native.function import Function
 
 X = graph.variable("x", 3)
@@ -69,3 +70,59 @@ def test_iteration_feeds_outputs_back_and_stops_each_row_on_its_own():
     np.testing.assert_array_equal(halving.iterate(start, 9, stop=True), start / [[32], [512]])
     halving.update({rate: [2.0]})
     np.testing.assert_array_equal(halving.iterate(start, 4, every=2)[0], start[0] * [[1], [4], [16]])
+
+
+WIDE = [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: graph.apply("cosh", X), "no operator 'cosh'"),
+        (lambda: graph.apply("matmul", X, X), "no operator 'matmul'"),
+        (lambda: graph.apply("tanh", X, X), "takes 1 operand"),
+        (lambda: graph.apply("add", X, X, X), "takes 2 operand"),
+        (lambda: graph.apply("elu", X, data=0.5), "takes no data"),
+        (lambda: graph.apply("power", X), "finite number"),
+        (lambda: X**X, "finite number"),
+        (lambda: X**np.inf, "finite number"),
+        (lambda: graph.abs_power(X, 0.5), "above 1"),
+        (lambda: graph.rational("9,81"), "finite number"),
+        (lambda: X + X[:2], "sizes"),
+        (lambda: graph.matmul(WIDE, X[:2]), r"shape \[2, 3\].*2 column"),
+        (lambda: graph.matmul(WIDE, X, transposed=True), "3 row"),
+        (lambda: graph.matmul([[1], [2], [3]], X), "3 column"),
+        (lambda: graph.matmul([WIDE, WIDE], X), "shape"),
+        (lambda: graph.matmul([], X), "shape"),
+        (lambda: graph.matmul(X, WIDE), "not a vector"),
+        (lambda: graph.quadratic_form([1, 2, 3], X), "not 3 by 3"),
+        (lambda: graph.dot([2], X), "sizes 1 and 3"),
+        (lambda: np.eye(2) * X[0], "not a vector"),
+        (lambda: graph.concat([X, WIDE]), "not a vector"),
+        (lambda: graph.matmul([[1, 2, 3], [4]], X), "real numbers"),
+        (lambda: X * np.array([1j, 1, 1]), "real numbers"),
+        (lambda: X * "2", "real numbers"),
+        (lambda: X * [Fraction(1), "2", 3], "real numbers"),
+        (lambda: X * np.ma.array([1, 2, 3], mask=[0, 1, 0]), "real numbers"),
+        (lambda: graph.clip(X, 0, None), "real numbers"),
+        (lambda: graph.tanh([X[0], X[1]]), "graph.concat"),
+        (lambda: graph.take(X, [True, False, True]), "integers"),
+        (lambda: graph.take(X, [0.9]), "integers"),
+        (lambda: graph.where(X == 0, 1, X), "no value to compare"),
+        (lambda: 1 if X[0] != 0 else X, "no value to compare"),
+        (lambda: np.dot(X, X), "numpy's dot"),
+        (lambda: np.where(X, 1, 0), "numpy's where"),
+    ],
+)
+def test_what_would_build_another_function_is_refused(build, message):
+    with pytest.raises(InputError, match=message):
+        build()
+
+
+def test_shapes_with_one_meaning_are_read():
+    assert graph.matmul(WIDE, X) is graph.matmul(np.ravel(WIDE), X) is graph.matmul(graph.constant(WIDE), X)
+    assert graph.matmul(WIDE, X[:2], transposed=True).size == 3
+    assert X * [[1], [2], [3]] is X * [Fraction(1), 2, 3]
+    assert X ** np.float32(2) is X**2
+    assert list(X) == [X[0], X[1], X[2]]
+    assert (None or X) is X

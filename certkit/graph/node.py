@@ -7,16 +7,22 @@ Nothing here simplifies or folds: either would change the function, or where it 
 from __future__ import annotations
 
 import math
+import numbers
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from certkit.errors import InputError
+
 Array: TypeAlias = NDArray[np.float64]
 Operand: TypeAlias = "Node | Fraction | ArrayLike"
+
+# The number of operands of each element-wise operator. `operators` adds its own to the checker's three.
+ARITIES = {"jump": 1, "ramp_power": 1, "sech2": 1}
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 
@@ -45,6 +51,18 @@ class Node:
 
     def __deepcopy__(self, memo: object) -> Node:
         return self
+
+    def __eq__(self, other: object) -> bool:
+        # Otherwise `x == 0` would be False once and for all, wherever the state is.
+        if self is not other and isinstance(other, numbers.Number | np.ndarray | list):
+            raise InputError("a graph has no value to compare; write conditions with graph.where")
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __array_function__(self, function: Any, *_: Any) -> NoReturn:
+        # numpy would take the whole vector for one number, so that np.dot(x, x) gave x*x.
+        raise InputError(f"numpy's {function.__name__} cannot read a graph; use those of certkit.graph")
 
     def __repr__(self) -> str:
         return f"<{self.op}[{self.size}]>"
@@ -81,23 +99,48 @@ class Node:
         return apply("div", other, self)
 
     def __pow__(self, exponent: int | float | Fraction) -> Node:
-        return apply("power", self, data=Fraction(exponent))
+        return apply("power", self, data=exponent)
 
 
 def variable(name: str, size: int) -> Node:
     return Node("variable", (), size, name)
 
 
+def _reals(values: Any) -> Array:
+    """A copy as doubles. numpy alone would parse text, drop imaginary parts and read None as NaN."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":
+            real = not any(entry is None or isinstance(entry, str | bytes) for entry in array.flat)
+        else:
+            real = np.can_cast(array.dtype, np.float64, "same_kind")
+        if real and not np.ma.is_masked(values):
+            return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        pass
+    raise InputError(
+        f"this {type(values).__name__} is not an array of real numbers with rows of one length; give one, "
+        "and join graphs with graph.concat"
+    )
+
+
+def _fraction(value: Any) -> Fraction:
+    try:
+        return Fraction(value.item() if isinstance(value, np.generic) else value)
+    except (TypeError, ValueError, ArithmeticError):
+        raise InputError(f"{repr(value)[:40]} is not a fixed, finite number; give one") from None
+
+
 def constant(values: ArrayLike) -> Node:
     """Exactly these doubles, flattened row by row."""
-    data = np.array(values, dtype=np.float64).ravel()
+    data = _reals(values).ravel()
     data.flags.writeable = False
     return Node("constant", (), data.size, data)
 
 
-def rational(value: Fraction | int) -> Node:
+def rational(value: Fraction | int | str) -> Node:
     """An exact number, such as the decimal 9.81, which no double equals."""
-    value = Fraction(value)
+    value = _fraction(value)
     if abs(value) < 2**1000 and Fraction(float(value)) == value:
         return constant(float(value))
     return Node("rational", (), 1, value)
@@ -109,22 +152,42 @@ PI = Node("pi", (), 1)
 def as_node(value: Operand) -> Node:
     if isinstance(value, Node):
         return value
-    return rational(value) if isinstance(value, Fraction) else constant(value)
+    if isinstance(value, Fraction):
+        return rational(value)
+    array = _reals(value)
+    if array.size not in (1, *array.shape):
+        raise InputError(
+            f"an array of shape {list(array.shape)} is not a vector; multiply by a matrix with graph.matmul"
+        )
+    return constant(array)
 
 
 def apply(op: str, *operands: Operand, data: Any = None) -> Node:
     """An element-wise operator of `operators.OPERATORS`. Operands of size one are repeated."""
+    if op not in ARITIES:
+        raise InputError(f"there is no operator {op!r}; compose it from the functions of certkit.graph")
+    if len(operands) != ARITIES[op]:
+        raise InputError(f"{op} takes {ARITIES[op]} operand(s), not {len(operands)}; give that many")
+    if data is not None and not op.endswith("power"):
+        raise InputError(f"{op} takes no data; remove it")
+    if data is not None or op in ("power", "abs_power"):
+        data = _fraction(data)
     args = [as_node(operand) for operand in operands]
     size = max(arg.size for arg in args)
     if any(arg.size not in (1, size) for arg in args):
-        raise ValueError(f"{op} of vectors of sizes {[arg.size for arg in args]}")
+        raise InputError(f"{op} of vectors of sizes {[arg.size for arg in args]}; give them one size")
     return Node(op, tuple(arg if arg.size == size else take(arg, [0] * size) for arg in args), size, data)
 
 
 def take(source: Node, indices: Iterable[int]) -> Node:
-    chosen = tuple(map(int, indices))
+    given = tuple(indices)
+    whole = all(kind is int or issubclass(kind, np.integer) for kind in set(map(type, given)))
+    chosen = tuple(map(int, given)) if whole else ()
     if not chosen or min(chosen) < 0 or max(chosen) >= source.size:
-        raise ValueError(f"indices {chosen} into a vector of size {source.size}")
+        raise InputError(
+            f"bad indices into a vector of size {source.size}; give one or more integers from 0 to "
+            f"{source.size - 1}"
+        )
     if chosen == tuple(range(source.size)):
         return source
     return Node("take", (source,), len(chosen), chosen)
@@ -135,15 +198,24 @@ def concat(parts: Iterable[Operand]) -> Node:
     return args[0] if len(args) == 1 else Node("concat", args, sum(arg.size for arg in args))
 
 
-def matmul(matrix: Operand, vector: Node, *, transposed: bool = False) -> Node:
+def matmul(matrix: Operand, vector: Operand, *, transposed: bool = False) -> Node:
     """`matrix @ vector`, or `matrix.T @ vector`. The matrix is a node too, stored row by row.
 
     It may be a variable while it is trained, and must be a `constant` node in anything that is proved.
     """
-    weights = as_node(matrix)
-    if weights.size % vector.size:
-        raise ValueError(f"a matrix of {weights.size} entries times a vector of size {vector.size}")
-    return Node("matmul", (weights, vector), weights.size // vector.size, transposed)
+    vector, weights = as_node(vector), _flattened(matrix)
+    shape = (weights.size,) if isinstance(matrix, Node) else np.shape(matrix)  # type: ignore[arg-type]
+    misfit = len(shape) > 2 or (len(shape) == 2 and shape[0 if transposed else 1] != vector.size)
+    if misfit or not weights.size or weights.size % vector.size:
+        raise InputError(
+            f"a matrix of shape {list(shape)} cannot multiply a vector of size {vector.size}; give it "
+            f"{vector.size} {'row' if transposed else 'column'}(s)"
+        )
+    return Node("matmul", (weights, vector), weights.size // vector.size, bool(transposed))
+
+
+def _flattened(matrix: Operand) -> Node:
+    return as_node(matrix) if isinstance(matrix, Node | Fraction) else constant(matrix)
 
 
 def as_matrix(node: Node, weights: Any) -> Any:
@@ -156,11 +228,17 @@ def total(vector: Node) -> Node:
 
 
 def dot(left: Operand, right: Operand) -> Node:
-    return total(apply("mul", left, right))
+    left, right = as_node(left), as_node(right)
+    if left.size != right.size:
+        raise InputError(f"dot of vectors of sizes {left.size} and {right.size}; give them one size")
+    return total(left * right)
 
 
 def quadratic_form(matrix: ArrayLike, vector: Node) -> Node:
-    return dot(vector, matmul(matrix, vector))
+    image = matmul(matrix, vector)
+    if image.size != vector.size:
+        raise InputError(f"the matrix is not {vector.size} by {vector.size}; for a diagonal, use numpy.diag")
+    return dot(vector, image)
 
 
 def nearest_double(node: Node) -> float:
@@ -189,9 +267,9 @@ def topological(outputs: Iterable[Node]) -> list[Node]:
 
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Operand]) -> list[Node]:
     """`outputs` with some nodes, usually variables, replaced by others of the same size."""
-    new = {old: as_node(value) for old, value in replacements.items()}
+    new = {old: _flattened(value) for old, value in replacements.items()}
     if any(old.size != value.size for old, value in new.items()):
-        raise ValueError("a replacement differs in size from the node that it replaces")
+        raise InputError("a replacement differs in size from the node that it replaces; give them one size")
     for node in topological(outputs):
         if node not in new:
             args = tuple(new[arg] for arg in node.args)

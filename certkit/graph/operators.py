@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from certkit.graph.node import PI, Node, Operand, apply
+from certkit.errors import InputError
+from certkit.graph.node import ARITIES, PI, Node, Operand, apply
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,10 @@ def where(test: Operand, positive: Operand, otherwise: Operand) -> Node:
 def abs_power(x: Operand, exponent: float) -> Node:
     """|x| ** exponent for an exponent above 1. Unlike a root, it is differentiable at zero."""
     if not exponent > 1:
-        raise ValueError("abs_power needs an exponent above 1")
-    return apply("abs_power", x, data=Fraction(float(exponent)))
+        raise InputError(
+            "abs_power needs an exponent above 1; for a smaller one, write absolute(x) ** exponent"
+        )
+    return apply("abs_power", x, data=float(exponent))
 
 
 def _expand_power(node: Node, x: Node) -> Node:
@@ -274,3 +277,4 @@ OPERATORS: dict[str, Operator] = {
         1, lambda m, x: m.clip(x, -1, 1), None, symbolic=lambda s, x: s.Min(s.Max(x, -1), 1)
     ),
 }
+ARITIES.update({name: operator.arity for name, operator in OPERATORS.items()})
