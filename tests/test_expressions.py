@@ -1,14 +1,19 @@
 import math
 from fractions import Fraction
 
+import mpmath
+import numpy as np
 import pytest
+import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from certkit import graph
 from certkit.errors import InputError
-from certkit.system.expression import MAX_NESTING, parse_expression
+from certkit.system.expression import MAX_NESTING, parse_expression, refuse_ambiguous
 from certkit.system.scope import FUNCTIONS, Scope
+from certkit.system.spellings import FORMULAS
+from certkit.system.tokens import DASHES, DOTS
 
 X = graph.variable("x", 1)
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -121,6 +126,13 @@ def test_pasted_typography_means_the_same(typed, clean):
         ("sin x", r"sin\(\.\.\.\)"),
         ("np.sin(x)", "no module"),
         ("Sin(x)", "did you mean 'sin'"),
+        ("Log(x)", "log10.*base e"),
+        ("lg(x)", "base 10.*base 2"),
+        ("log(x, 2)", r"log\(x\)/log\(base\)"),
+        ("sat(x)", r"clip\(x, -1, 1\)"),
+        ("mod(x, 2)", "wraps an angle"),
+        ("phi", "declare it"),
+        ("PI", "did you mean 'pi'"),
         ("0,5*x", "decimals with a point"),
         ("max(x, 0,5)", "decimals with a point"),
         ("x\u00b2 \u00b3", r"with \^"),
@@ -155,13 +167,91 @@ def test_nesting_up_to_the_limit_and_long_sums_are_read():
 
 
 PIECES = [*"+-*/^(),[]. xe019_", "**", "sin(", "max(", "log(", "pi", "1e9", "\u00b2", "\u2212", "\u0663"]
+PIECES += ["\u00b7", "\u2013"]
 
 
 @SEEDED
 @given(st.text(max_size=12) | st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_any_text_gives_a_scalar_or_one_line(text):
     try:
+        refuse_ambiguous(text)
         outcome = parse(text).size == 1
     except InputError as error:
         outcome = str(error).isprintable()
     assert outcome
+
+
+@SEEDED
+@given(
+    st.sampled_from(["", "-", "x*", "sin(x) + x^"]),
+    st.integers(0, 999),
+    st.sampled_from(DOTS + DASHES),
+    st.integers(0, 999),
+    st.sampled_from(["", "*x", "e-3"]),
+)
+def test_a_dot_or_dash_between_digits_is_ambiguous(start, left, sign, right, end):
+    with pytest.raises(InputError, match=f"character {len(f'{start}{left}') + 1} is ambiguous"):
+        refuse_ambiguous(f"{start}{left}{sign}{right}{end}")
+
+
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [("9\u00b781", 729), ("9 \u22c5 81", 729), ("0.5\u20131.5", -1), ("(-1 \u2013 2)", -3)],
+)
+def test_ambiguous_text_keeps_its_meaning_for_stored_certificates(text, stored):
+    with pytest.raises(InputError, match="ambiguous"):
+        refuse_ambiguous(text)
+    assert value(text) == stored
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2\u00b7x + x1\u00b72 + x\u00b2\u00b74", 3),
+        ("1.5\u00b710^3 + 2\u00b70.5 + 2\u00d73", 1507),
+        ("3\u22122 + 3-2 + 1e\u20131", 2.1),
+        ("1 \u2013 0.5*x\u2013x", 0.25),
+    ],
+)
+def test_signs_with_one_meaning_are_not_ambiguous(text, expected):
+    refuse_ambiguous(text)
+    assert value(text, x1=X) == pytest.approx(expected)
+
+
+REFERENCES = {
+    **{name + "d": lambda x, f=getattr(mpmath, name): f(math.radians(x)) for name in ("cot", "sec", "csc")},
+    **{name + "d": getattr(scipy.special, name + "dg") for name in ("sin", "cos", "tan")},
+    **{
+        name + "d": lambda *x, f=getattr(math, name): math.degrees(f(*x))
+        for name in ("asin", "acos", "atan", "atan2")
+    },
+    **{"tg": math.tan, "sgn": np.sign, "clamp": np.clip, "relu": lambda x: max(x, 0)},
+}
+
+
+@pytest.mark.parametrize("names", FORMULAS)
+def test_the_formula_that_is_named_for_a_function_equals_it(names):
+    first = names.split()[0]
+    (formula,) = {advice(name).partition("; write ")[2] for name in names.split()}
+    libraries = (np, scipy.special, mpmath) if first != "sigmoid" else ()
+    found = (getattr(library, first) for library in libraries if hasattr(library, first))
+    reference = REFERENCES.get(first) or next(found, scipy.special.expit)
+    others = {"y": -2.0, "low": 0.4, "high": 0.6}
+    for x in (1.3, 2.7) if first in ("asec", "acsc", "acosh") else (0.3, 0.7):
+        arguments = [x, *(number for name, number in others.items() if name in formula)]
+        expected = reference(*(arguments[::-1] if "atan2" in formula else arguments))
+        constants = {name: graph.constant(number) for name, number in others.items()}
+        assert value(formula, x, **constants) == pytest.approx(float(expected), rel=1e-12)
+
+
+def advice(function):
+    with pytest.raises(InputError, match="unknown function") as refusal:
+        parse(f"{function}(x)")
+    return str(refusal.value)
+
+
+@SEEDED
+@given(st.sampled_from(sorted(FUNCTIONS)), st.sampled_from(["", "a", "arc"]), st.text("cdfhi12", max_size=2))
+def test_no_other_function_is_proposed(function, prefix, suffix):
+    name = prefix + function + suffix
+    assert name in FUNCTIONS or "did you mean" not in advice(name)

@@ -14,7 +14,7 @@ from certkit.errors import InputError
 from certkit.graph import Node
 from certkit.system.names import quoted
 from certkit.system.scope import Scope
-from certkit.system.tokens import Token, exact_number, tokenize
+from certkit.system.tokens import DASHES, DOTS, Token, exact_number, tokenize
 
 MAX_NESTING = 100
 MAX_OUTPUTS = 10_000
@@ -37,6 +37,24 @@ _REMEDIES = {
 def parse_expression(expression: str, scope: Scope, outputs: Node | None = None) -> Node:
     """A scalar graph. `y[i]` stands for an entry of `outputs`, where that is given."""
     return _Parser(expression, scope, outputs).parse()
+
+
+def refuse_ambiguous(expression: str) -> None:
+    """Refuses signs between numbers that print uses in two ways, and that the parser reads as operators.
+
+    It is for text that a user typed. A stored certificate keeps the meaning that it was proved with.
+    """
+    tokens = [Token("end", "", 0), *tokenize(expression), Token("end", "", 0)]
+    for before, left, sign, right, after in zip(*(tokens[skip:] for skip in range(5)), strict=False):
+        if sign.kind not in ("*", "-") or not left.kind == right.kind == "number":
+            continue
+        typed, place = expression[sign.start], f"at character {sign.start + 1} is ambiguous"
+        if typed in DOTS and left.text.isdigit() and "." not in right.text:
+            raise InputError(f"{typed!r} {place}; write . for a decimal point, or * for a product")
+        spaced = expression[sign.start - 1].isspace() and expression[sign.start + 1].isspace()
+        alone = before.kind in ("end", "(", ",", "+", "-") and after.kind in ("end", ")", ",")
+        if typed in DASHES and (alone or not spaced):
+            raise InputError(f"{typed!r} {place}; write - for a difference, or [low, high] for a range")
 
 
 def names_in(expression: str) -> list[str]:

@@ -12,6 +12,7 @@ from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
 from certkit.system.names import quoted, suggestion
+from certkit.system.spellings import formula_for
 
 MAX_EXPONENT = 10_000
 MAX_EXPONENT_TERMS = 2_000
@@ -35,6 +36,19 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Node]]] = {
     "clip": (3, graph.clip),
 }
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_OTHER_FORMS = {
+    ("log", 2): "write log(x)/log(base), and decimals with a point",
+    ("atan", 2): "write atan2(y, x), and decimals with a point",
+}
+
+
+def function_remedy(name: str) -> str:
+    """What to write for an unknown function. Never the nearest name: that of sind is sin."""
+    if formula := formula_for(name):
+        return f"write {formula}"
+    if name.lower() in FUNCTIONS:
+        return f"did you mean {name.lower()!r}?"
+    return f"compose it from {', '.join(FUNCTIONS)}"
 
 
 class Scope:
@@ -62,19 +76,21 @@ class Scope:
             return node
         if name in FUNCTIONS:
             raise InputError(f"{name} is a function; write {name}(...)")
-        remedy = suggestion(name, [*self.names, "pi"], "declare it under [parameters] or [definitions]")
+        choices = [*self.names, "pi"] if name.lower() == "pi" else self.names
+        remedy = suggestion(name, choices, "declare it under [parameters] or [definitions]")
         raise InputError(f"unknown name {quoted(name)}; {remedy}")
 
     def call(self, name: str, arguments: Sequence[Node]) -> Node:
         if name not in FUNCTIONS:
-            if name in self.names or name in CONSTANTS:
+            if (name in self.names or name in CONSTANTS) and not formula_for(name):
                 raise InputError(f"{name} is not a function; write {name}*(...) for a product")
-            raise InputError(f"unknown function {quoted(name)}; {suggestion(name, FUNCTIONS)}")
+            raise InputError(f"unknown function {quoted(name)}; {function_remedy(name)}")
         count, function = FUNCTIONS[name]
         if name in ("min", "max") and len(arguments) > count:
             return functools.reduce(functools.partial(self._build, function), arguments)
         if len(arguments) != count:
-            raise InputError(f"{name} takes {count} argument(s), not {len(arguments)}; check the commas")
+            remedy = _OTHER_FORMS.get((name, len(arguments)), "check the commas")
+            raise InputError(f"{name} takes {count} argument(s), not {len(arguments)}; {remedy}")
         return self._build(function, *arguments)
 
     def negate(self, operand: Node) -> Node:

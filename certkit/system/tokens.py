@@ -11,11 +11,13 @@ from certkit.errors import InputError
 from certkit.system.names import MAX_NAME_LENGTH, NAME, canonical, quoted
 
 MAX_DIGITS = 1_000
-MINUS_SIGNS = "\u2212\u2010\u2011\u2012\u2013\u2014"
+DOTS = "\u00b7\u2219\u22c5"
+DASHES = "\u2010\u2011\u2012\u2013\u2014"
+MINUS_SIGNS = "\u2212" + DASHES
 
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys(MINUS_SIGNS, "-")
-    | dict.fromkeys("\u00b7\u00d7\u2217\u2219\u22c5", "*")
+    | dict.fromkeys(DOTS + "\u00d7\u2217", "*")
     | dict.fromkeys("\u00f7\u2215", "/")
     | dict.fromkeys("\u200b\ufeff", " ")
 )
