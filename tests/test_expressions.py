@@ -218,24 +218,22 @@ def test_signs_with_one_meaning_are_not_ambiguous(text, expected):
     assert value(text, x1=X) == pytest.approx(expected)
 
 
-REFERENCES = {
-    **{name + "d": lambda x, f=getattr(mpmath, name): f(math.radians(x)) for name in ("cot", "sec", "csc")},
-    **{name + "d": getattr(scipy.special, name + "dg") for name in ("sin", "cos", "tan")},
-    **{
-        name + "d": lambda *x, f=getattr(math, name): math.degrees(f(*x))
-        for name in ("asin", "acos", "atan", "atan2")
-    },
-    **{"tg": math.tan, "sgn": np.sign, "clamp": np.clip, "relu": lambda x: max(x, 0)},
-}
+def in_degrees(name):
+    function = getattr(mpmath, name)
+    return lambda *x: math.degrees(function(*x)) if name.startswith("a") else function(math.radians(*x))
+
+
+REFERENCES = {"tg": math.tan, "sgn": np.sign, "clamp": np.clip, "relu": lambda x: max(x, 0)}
+REFERENCES |= {"sigmoid": scipy.special.expit, "softplus": lambda x: np.logaddexp(x, 0)}
+REFERENCES |= {name: in_degrees(name[:-1]) for name in FORMULAS if name.endswith("d") and " " not in name}
 
 
 @pytest.mark.parametrize("names", FORMULAS)
 def test_the_formula_that_is_named_for_a_function_equals_it(names):
     first = names.split()[0]
     (formula,) = {advice(name).partition("; write ")[2] for name in names.split()}
-    libraries = (np, scipy.special, mpmath) if first != "sigmoid" else ()
-    found = (getattr(library, first) for library in libraries if hasattr(library, first))
-    reference = REFERENCES.get(first) or next(found, scipy.special.expit)
+    found = (getattr(library, first) for library in (np, scipy.special, mpmath) if hasattr(library, first))
+    reference = REFERENCES.get(first) or next(found)
     others = {"y": -2.0, "low": 0.4, "high": 0.6}
     for x in (1.3, 2.7) if first in ("asec", "acsc", "acosh") else (0.3, 0.7):
         arguments = [x, *(number for name, number in others.items() if name in formula)]

@@ -6,19 +6,20 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import sympy
-from sympy.core.function import AppliedUndef
 
 from certkit.errors import InputError
 from certkit.float_mode import standard_floats
 from certkit.system.load import parse_system
-from certkit.system.names import canonical, quoted
-from certkit.system.scope import FUNCTIONS
+from certkit.system.names import quoted
+from certkit.system.scope import FUNCTIONS, function_remedy
+from certkit.system.sympy_check import compare
+from certkit.system.sympy_names import NAMED, Names, name_of, operands_of
 from certkit.system.system import System
 from certkit.system.terms import located
 
@@ -52,23 +53,29 @@ def system_from_sympy(
     with located(_ORIGIN):
         if not isinstance(states, Mapping):
             raise InputError("`states` must give each symbol its range; write {x: (-1, 1)}")
-        if not isinstance(dynamics, Mapping):
+        if not isinstance(dynamics, Mapping | sympy.Dict):
+            if isinstance(dynamics, str | Set | sympy.Set) or not np.iterable(dynamics):
+                raise InputError("`dynamics` must give the equations in order; write a list, or {x: -x}")
             rows = list(dynamics)
             if len(rows) != len(states):
                 raise InputError(f"{len(rows)} equation(s) for {len(states)} state(s); give one for each")
             dynamics = dict(zip(states, rows, strict=True))
-        text = _write({"name": name, "states": states, "dynamics": dynamics, **tables})
-    return parse_system(text, _ORIGIN)
+        given = {"name": name, "states": states, "dynamics": dynamics, **tables}
+        document = {key: _plain(value) for key, value in given.items() if value is not None}
+        names, expressions = Names(document), _expressions(document)
+        printer = _Printer(names, expressions)
+        text = _write(document, printer)
+    system = parse_system(text, _ORIGIN)
+    with located(_ORIGIN):
+        compare(system, names, document["dynamics"], {each: printer.text(each) for each in expressions})
+    return system
 
 
-def _write(document: dict[str, Any]) -> str:
-    document = {key: _plain(value) for key, value in document.items() if value is not None}
+def _write(document: dict[str, Any], printer: _Printer) -> str:
     tables = {key: value for key, value in document.items() if isinstance(value, dict)}
-    declaring = ("states", "inputs", "parameters", "disturbances", "definitions")
-    printer = _Printer({name for key in declaring for name in tables.get(key, {})}, _expressions(document))
 
-    def entries(table: Mapping[str, Any]) -> list[str]:
-        return [f"{_key(key)} = {value(entry)}" for key, entry in table.items()]
+    def entries(table: Mapping[Any, Any]) -> list[str]:
+        return [f"{_key(name_of(key))} = {value(entry)}" for key, entry in table.items()]
 
     def value(entry: Any) -> str:
         if isinstance(entry, dict):
@@ -88,12 +95,9 @@ def _write(document: dict[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Dicts with names as keys, lists, strings, integers and sympy expressions."""
-    if isinstance(value, Mapping):
-        table = {_name(key): _plain(entry) for key, entry in value.items()}
-        if len(table) < len(value):
-            raise InputError("two symbols have the same name; rename one of them")
-        return table
+    """Dicts, lists, strings, integers and sympy expressions."""
+    if isinstance(value, Mapping | sympy.Dict):
+        return {key: _plain(entry) for key, entry in value.items()}
     if isinstance(value, str | int):
         return value
     if isinstance(value, np.ndarray | np.generic):
@@ -104,16 +108,6 @@ def _plain(value: Any) -> Any:
         return sympy.sympify(value, strict=True)  # Strict: numbers only, and no text is parsed.
     except sympy.SympifyError:
         raise InputError(f"a {type(value).__name__} is not a number or a sympy expression") from None
-
-
-def _name(symbol: Any) -> str:
-    if isinstance(symbol, sympy.Derivative):
-        return _name(symbol.expr) + "_" + "d" * symbol.derivative_count + "ot"
-    if not isinstance(symbol, AppliedUndef):
-        return str(symbol)
-    if len(symbol.args) != 1 or not symbol.args[0].is_Symbol:
-        raise InputError(f"{quoted(str(symbol))} is not a function of time alone; delays are not supported")
-    return str(symbol.name)
 
 
 def _key(name: str) -> str:
@@ -127,18 +121,14 @@ def _expressions(value: Any) -> list[sympy.Basic]:
     return [value] if isinstance(value, sympy.Basic) else []
 
 
-def _operands(expression: sympy.Basic) -> tuple[sympy.Basic, ...]:
-    return () if isinstance(expression, AppliedUndef | sympy.Derivative) else expression.args
-
-
 class _Printer:
     """Terms that recur, or lie deep, become definitions. So the text grows as the graph, not the tree."""
 
-    def __init__(self, declared: set[str], roots: list[sympy.Basic]) -> None:
+    def __init__(self, names: Names, roots: list[sympy.Basic]) -> None:
         self.definitions: dict[str, str] = {}
-        self._declared = {canonical(name) for name in declared}
+        self._names = names
         self._prefix = "term"
-        while any(name.startswith(self._prefix) for name in self._declared):
+        while any(name.startswith(self._prefix) for name in names.tables):
             self._prefix = "_" + self._prefix
         self._uses: Counter[sympy.Basic] = Counter()
         self._printed: dict[sympy.Basic, tuple[str, int]] = {}
@@ -147,19 +137,23 @@ class _Printer:
             expression = waiting.pop()
             self._uses[expression] += 1
             if self._uses[expression] == 1:
-                waiting += _operands(expression)
+                if operands_of(expression) and not (
+                    expression.is_Add or expression.is_Mul or expression.is_Pow
+                ):
+                    _spelling(expression)
+                waiting += operands_of(expression)
 
     def text(self, root: sympy.Basic) -> str:
         waiting = [root]
         while waiting:
-            if missing := [each for each in _operands(waiting[-1]) if each not in self._printed]:
+            if missing := [each for each in operands_of(waiting[-1]) if each not in self._printed]:
                 waiting += missing
             elif (expression := waiting.pop()) not in self._printed:
                 self._printed[expression] = self._print(expression)
         return self._printed[root][0]
 
     def _print(self, expression: sympy.Basic) -> tuple[str, int]:
-        operands = [self._printed[each] for each in _operands(expression)]
+        operands = [self._printed[each] for each in operands_of(expression)]
         if not operands:
             return self._atom(expression), 0
         texts = [text for text, _ in operands]
@@ -168,10 +162,8 @@ class _Printer:
             text = " + ".join(texts)
         elif expression.is_Mul or expression.is_Pow:
             text = ("*" if expression.is_Mul else "^").join(enclosed)
-        elif expression.func in _SPELLINGS:
-            text = f"{_SPELLINGS[expression.func]}({', '.join(texts)})"
         else:
-            raise InputError(f"{type(expression).__name__} is not supported; use {', '.join(FUNCTIONS)}")
+            text = f"{_spelling(expression)}({', '.join(texts)})"
         depth = 1 + max(depth for _, depth in operands)
         if depth < _MAX_DEPTH and (self._uses[expression] == 1 or len(text) < 20):
             return text, depth
@@ -181,17 +173,25 @@ class _Printer:
 
     def _atom(self, atom: sympy.Basic) -> str:
         if atom is sympy.pi:
-            return "4*atan(1)" if "pi" in self._declared else "pi"
+            return "4*atan(1)" if "pi" in self._names.tables else "pi"
         if atom is sympy.E:
             return "exp(1)"
         if isinstance(atom, sympy.Rational | sympy.Float):
             return _number(atom)
-        if not isinstance(atom, sympy.Symbol | AppliedUndef | sympy.Derivative):
+        if not isinstance(atom, NAMED):
             raise InputError(f"{quoted(str(atom))} is not supported; use finite real numbers")
-        # Left to the file's parser, an undeclared symbol called e or pi would become the constant.
-        if canonical(_name(atom)) not in self._declared:
-            raise InputError(f"unknown symbol {quoted(_name(atom))}; add it to `parameters` or `inputs`")
-        return _name(atom)
+        return self._names.use(atom)
+
+
+def _spelling(expression: sympy.Basic) -> str:
+    if expression.func in _SPELLINGS:
+        return _SPELLINGS[expression.func]
+    name, unevaluated = (
+        type(expression).__name__,
+        sympy.Subs | sympy.Integral | sympy.Sum | sympy.UnevaluatedExpr,
+    )
+    remedy = "evaluate it with .doit()" if isinstance(expression, unevaluated) else function_remedy(name)
+    raise InputError(f"{name} is not supported; {remedy}")
 
 
 def _number(number: sympy.Rational | sympy.Float) -> str:
