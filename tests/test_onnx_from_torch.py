@@ -33,7 +33,7 @@ def assert_same(module, node, system):
     )
 
 
-def test_layers_match_torch_and_the_module_is_left_in_training_mode():
+def test_layers_match_torch_and_the_module_is_left_as_it_was():
     activations = [
         nn.Tanh(),
         nn.LeakyReLU(),
@@ -64,10 +64,11 @@ def test_layers_match_torch_and_the_module_is_left_in_training_mode():
     policy = Wrapped(lambda net, x: net[1](torch.cat([f(net[0](x)) for f in net[2]], 1)), nn.Linear(2, 6))
     policy.net.extend([nn.Linear(6 * len(branches), 1), branches])
     branches[17].running_mean.normal_()
+    branches[17].eval(), branches[18].eval()
     before = {name: value.clone() for name, value in policy.state_dict().items()}
     system = plant()
     model = model_from_torch(system, policy)
-    assert all(part.training for part in policy.modules())
+    assert [part for part in policy.modules() if not part.training] == [branches[17], branches[18]]
     assert all(torch.equal(value, before[name]) for name, value in policy.state_dict().items())
     assert "where" not in {node.op for node in graph.topological([model.controller])}
     assert_same(policy, model.controller, system)
@@ -104,6 +105,12 @@ def test_weights_are_exact_and_an_offset_keeps_its_exact_zero():
 def test_integers_and_truth_values_keep_torch_s_types():
     truth = torch.tensor([True])
     policy, system = Wrapped(lambda net, x: 2 ** x[:, :1] * (truth + truth)), plant()
+    assert_same(policy, model_from_torch(system, policy).controller, system)
+
+
+def test_a_cast_of_a_weight_rounds_it():
+    weight = torch.tensor([1.001, -0.333])
+    policy, system = Wrapped(lambda net, x: (x * weight.bfloat16().float()).sum(1)), plant()
     assert_same(policy, model_from_torch(system, policy).controller, system)
 
 

@@ -1,13 +1,11 @@
-"""Models from torch modules. `torch.export` lists a module's operations, and nothing is folded."""
+"""Models from torch modules: each is traced, and the graph is then compared with calls of the module."""
 
 from __future__ import annotations
 
-import copy
 import warnings
 from typing import Any
 
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
 
 from certkit.certificate import Certificate
 from certkit.errors import InputError
@@ -16,10 +14,9 @@ from certkit.float_mode import standard_floats
 from certkit.graph import Node
 from certkit.model import Model
 from certkit.onnx import wiring
-from certkit.onnx.source import quoted
-from certkit.onnx.tensor import Tensor, from_node
-from certkit.onnx.torch_table import KEPT_WHOLE, apply_operator, from_torch_tensor
-from certkit.onnx.trace import blamed_on
+from certkit.onnx.torch_calls import call, compare, refuse_iterator, sample_rows, settle
+from certkit.onnx.torch_trace import Reading, trace
+from certkit.onnx.torch_watch import Watch
 from certkit.system.load import load_system
 from certkit.system.system import System
 
@@ -30,7 +27,7 @@ def model_from_torch(
     policy: torch.nn.Module | None = None,
     certificate: torch.nn.Module | None = None,
 ) -> Model:
-    """The modules as they act on a batch of one row in eval mode. They are not changed.
+    """The modules as they act on each row of a batch. They are left as they were.
 
     The policy is wired by the system's `[policy]` table. The certificate reads the raw state.
     """
@@ -40,104 +37,51 @@ def model_from_torch(
         raise InputError(f"the system {plant.name!r} has {len(plant.inputs)} input(s); {remedy}")
     controller = value = None
     if policy is not None:
-        output = _module_graph(policy, "the policy", *wiring.observation_of(plant), plant.policy.output)
+        output = _graph(
+            policy, plant, Reading("the policy", *wiring.observation_of(plant), plant.policy.output)
+        )
         controller = wiring.controller_from(output, plant, "the policy")
     if certificate is not None:
-        output = _module_graph(certificate, "the certificate", *wiring.state_of(plant))
+        output = _graph(certificate, plant, Reading("the certificate", *wiring.state_of(plant)))
         value = Certificate(wiring.checked_value(output, "the certificate"))
     return Model(plant, controller, value)
 
 
-def _module_graph(module: Any, role: str, argument: Node, meaning: str, output: str | None = None) -> Node:
-    twin, example, program = _export(module, role, argument.size, meaning)
-    stored = {**program.state_dict, **program.constants}
-    specs = {spec.arg.name: spec for spec in program.graph_signature.input_specs}
-    chosen = _chosen_output(program, role, output)
-    values: dict[torch.fx.Node, Any] = {}
-    for node in _needed(program.graph, chosen):
-        with blamed_on(f"{role}: the operation {quoted(node.name)}"):
-            if node.op != "placeholder":
-                args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                values[node] = apply_operator(node.target, args, dict(kwargs), node.meta.get("val"))
-            elif specs[node.name].kind == InputKind.USER_INPUT:
-                values[node] = from_node(argument, (1, -1))
-            else:
-                values[node] = from_torch_tensor(stored[specs[node.name].target])
-    if not isinstance(values[chosen], Tensor):
-        raise InputError(f"{role} does not give real numbers; a proof needs a continuous output")
-    if _mixes_rows(twin, example, output):
-        raise InputError(f"{role} mixes the rows of a batch; it must act on each state alone")
-    with blamed_on(role):
-        return values[chosen].node()
-
-
-def _mixes_rows(module: torch.nn.Module, example: torch.Tensor, output: str | None) -> bool:
-    """Whether a row's result changes when the other rows do."""
-    random = torch.Generator().manual_seed(0)
-    batches = torch.rand(2, 3, example.shape[1], generator=random, dtype=example.dtype)
-    batches[1, 1] = batches[0, 1]
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            results = [module(batch) for batch in batches]
-            chosen = [r if isinstance(r, torch.Tensor) else r[int(output or 0)] for r in results]
-    except Exception:  # It only runs on one row, so it cannot mix any.
-        return False
-    if chosen[0].numel() % 3:
-        return True
-    first, second = (result.reshape(3, -1)[1] for result in chosen)
-    return not torch.allclose(first, second, equal_nan=True)
-
-
-def _export(module: Any, role: str, size: int, meaning: str) -> tuple[torch.nn.Module, torch.Tensor, Any]:
-    """A copy of the module in eval mode, an input for it, and its operations."""
+def _graph(module: Any, plant: System, reading: Reading) -> Node:
     if not isinstance(module, torch.nn.Module):
-        raise InputError(f"{role} is a {type(module).__name__}; give a torch.nn.Module")
-    try:
-        # deepcopy refuses tensors that are part of an autograd graph, such as weight_norm's cached weight.
-        cached = (value for part in module.modules() for value in vars(part).values())
-        detached = {id(value): value.detach().clone() for value in cached if isinstance(value, torch.Tensor)}
-        twin = copy.deepcopy(module, detached).cpu().eval()
-        reals = (
-            tensor.dtype for tensor in (*twin.parameters(), *twin.buffers()) if tensor.is_floating_point()
-        )
-        example = torch.zeros(1, size, dtype=next(reals, torch.get_default_dtype()))
-        with warnings.catch_warnings(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            warnings.simplefilter("ignore")
-            twin(example.clone())  # A wrong size is reported more plainly here than by the exporter.
-            program = torch.export.export(twin, (example,), strict=False)
-            table = torch.export.default_decompositions()
-            for overload in [key for key in table.keys() if str(key).split(".")[1] in KEPT_WHOLE]:  # noqa: SIM118
-                table.pop(overload)
-            return twin, example, program.run_decompositions(table)
-    except Exception as error:  # The module is the user's code, and may raise anything.
-        cause = str(error).strip().partition("\n")[0][:160]
-        raise InputError(
-            f"{role} cannot be traced on {meaning} ({type(error).__name__}: {cause}); it must take one "
-            f"tensor of shape [N, {size}], and not branch on its values"
-        ) from error
+        raise InputError(f"{reading.role} is a {type(module).__name__}; give a torch.nn.Module")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise InputError(f"{reading.role} holds TorchScript, whose state is hidden; give the original module")
+    with reading.running():
+        rows, watch = sample_rows(module, plant, reading.argument), Watch(module)
+    refuse_iterator(reading, watch)
+    original, training = watch.original, any(part.training for part in module.modules())
 
+    def in_eval_mode() -> torch.nn.Module:
+        original.restore()
+        with reading.running():
+            module.eval()
+        return module
 
-def _chosen_output(program: Any, role: str, output: str | None) -> torch.fx.Node:
-    results = zip(list(program.graph.nodes)[-1].args[0], program.graph_signature.output_specs, strict=True)
-    outputs = []
-    for node, spec in results:
-        if spec.kind == OutputKind.USER_OUTPUT:
-            outputs.append(node)
-        elif spec.kind != OutputKind.USER_INPUT_MUTATION:
-            raise InputError(f"{role} changes {quoted(spec.target)} as it runs; it must have no memory")
-    places = {str(place): node for place, node in enumerate(outputs)}
-    chosen = outputs[0] if len(outputs) == 1 else places.get(output or "")
-    if not isinstance(chosen, torch.fx.Node):
-        raise InputError(
-            f"{role} returns {len(outputs)} values; return one tensor, or for a policy give its place "
-            'as output = "0" under [policy] in the system file'
-        )
-    return chosen
-
-
-def _needed(operations: torch.fx.Graph, output: torch.fx.Node) -> list[torch.fx.Node]:
-    wanted = {output}
-    for node in reversed(operations.nodes):
-        if node in wanted:
-            wanted.update(node.all_input_nodes)
-    return [node for node in operations.nodes if node in wanted]
+    # A copy would not do: a hook that closes over `self` acts on the original.
+    with warnings.catch_warnings(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        warnings.simplefilter("ignore")
+        try:
+            # A first call may import libraries, which read the clock and seed their generators.
+            call(in_eval_mode(), rows[:1], reading, watch)
+            # Before the exporter, which leaves its fake tensors in whatever a module writes to.
+            settle(in_eval_mode(), rows, reading, watch)
+            node = trace(in_eval_mode(), reading).node
+            original.restore()
+            try:
+                compare(module, node, rows, reading, watch)
+            except InputError:
+                if not training:
+                    raise
+                compare(in_eval_mode(), node, rows, reading, watch)
+                raise InputError(
+                    f"{reading.role} is in training mode, where it acts otherwise; call .eval() on it"
+                ) from None
+        finally:
+            original.restore()
+    return node

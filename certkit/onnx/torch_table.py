@@ -36,9 +36,10 @@ _SAME_AS_ONNX = {
 
 def from_torch_tensor(tensor: torch.Tensor) -> Any:
     check_size(tensor.shape)
-    if tensor.is_floating_point():
-        return from_numbers(tensor.detach().double().numpy())
-    return tensor.detach().numpy()
+    if tensor.is_complex():
+        raise Refusal("it computes with complex numbers; write their two parts as real ones")
+    tensor = tensor.detach().cpu()
+    return from_numbers(tensor.double().numpy()) if tensor.is_floating_point() else tensor.numpy()
 
 
 def apply_operator(target: Any, args: Any, kwargs: dict[str, Any], example: Any) -> Any:
@@ -77,6 +78,10 @@ def _applied(target: Any, args: Any, kwargs: dict[str, Any], example: Any) -> An
         return _COMPOSED[name](*args, **kwargs)
     if name.startswith(("rand", "normal", "bernoulli", "multinomial", "native_dropout")):
         raise Refusal("it makes the output random; use the deterministic policy")
+    if name.startswith("empty"):
+        raise Refusal(
+            "it starts a random draw or an unset tensor; use the deterministic policy, or torch.zeros"
+        )
     raise Refusal(f"the operator {target} is not supported; see docs/onnx.md for those that are")
 
 
@@ -88,7 +93,12 @@ def _operand(value: Any) -> Any:
 
 def _converted(x: Any, example: Any) -> Any:
     if example.is_floating_point():
-        return conditions.indicator(x) if isinstance(x, Condition) else real(x)
+        x = conditions.indicator(x) if isinstance(x, Condition) else real(x)
+        if x.stored is None:
+            return x
+        # A weight that is cast to a shorter type is another weight.
+        rounded = torch.tensor(x.stored).to(example.dtype)
+        return x if np.array_equal(rounded.double().numpy(), x.stored) else from_torch_tensor(rounded)
     if not isinstance(x, np.ndarray | np.generic):
         raise Refusal("it rounds a real number to an integer or a truth value")
     return torch.tensor(x).to(example.dtype).numpy()
