@@ -1,6 +1,12 @@
 """The SMT-LIB script of a claim, as z3 reads it."""
 
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import z3
@@ -89,3 +95,15 @@ def test_the_export_command_writes_the_script(tmp_path):
     write_certificate(model(), None, source)
     assert main(["export", str(source), "--to", "smt2", "--out", str(out)]) == 0
     assert set(answers(out.read_text())) == {"unsat"}
+
+
+def test_the_manuals_example_is_proved_by_the_solver_that_it_names(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs" / "backends.md").read_text(encoding="utf-8")
+    section = page.partition("## SMT-LIB")[2].partition("\n## ")[0]
+    monkeypatch.chdir(tmp_path)
+    for line in re.findall(r"^certkit (.*)", section, re.MULTILINE):
+        assert main(shlex.split(line)) == 0
+    solver, script = re.search(r"^\$ (.*)", section, re.MULTILINE)[1].split()
+    program = shutil.which(solver, path=sysconfig.get_path("scripts"))
+    printed = subprocess.run([program, script], capture_output=True, text=True, check=True, timeout=300)
+    assert printed.stdout.split() == ["unsat"] * 10
