@@ -260,6 +260,7 @@ ACCEPTED = {
     "jump": lambda: Policy(lambda self, u: (u - self.net.bias).sign()),
     "single inside": lambda: Policy(lambda self, u: u.float().tanh().to(u.dtype)),
     "one row only": lambda: Policy(lambda self, u: u.view(1)),
+    "fx": lambda: torch.fx.symbolic_trace(Policy()),
     "cache": lambda: Policy(once(lambda u: torch.ones(1)), offset=None),
     "recomputed": lambda: Policy(recomputed),
     "hook": scaled_by_a_hook,
@@ -283,6 +284,12 @@ def assert_read(policy, system, observe=lambda states: states):
 @pytest.mark.parametrize("make", ACCEPTED.values(), ids=ACCEPTED)
 def test_good_modules_are_read(make, dtype):
     assert_read(make().to(dtype), plant())
+
+
+def test_an_exported_module_is_read():
+    policy = Policy()
+    exported = torch.export.export(policy, (torch.zeros(1, 2),)).module()
+    assert model_from_torch(plant(), exported).controller is model_from_torch(plant(), policy).controller
 
 
 class Acting(nn.Module):

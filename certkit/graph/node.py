@@ -204,12 +204,12 @@ def matmul(matrix: Operand, vector: Operand, *, transposed: bool = False) -> Nod
     It may be a variable while it is trained, and must be a `constant` node in anything that is proved.
     """
     vector, weights = as_node(vector), _flattened(matrix)
-    shape = (weights.size,) if isinstance(matrix, Node) else np.shape(matrix)  # type: ignore[arg-type]
+    shape = (weights.size,) if isinstance(matrix, Node | Fraction) else np.shape(matrix) or (1,)
     misfit = len(shape) > 2 or (len(shape) == 2 and shape[0 if transposed else 1] != vector.size)
     if misfit or not weights.size or weights.size % vector.size:
         raise InputError(
-            f"a matrix of shape {list(shape)} cannot multiply a vector of size {vector.size}; give it "
-            f"{vector.size} {'row' if transposed else 'column'}(s)"
+            f"a matrix of {' by '.join(map(str, shape))} entries times a vector of size {vector.size}; "
+            f"give it {vector.size} {'row' if transposed else 'column'}(s)"
         )
     return Node("matmul", (weights, vector), weights.size // vector.size, bool(transposed))
 

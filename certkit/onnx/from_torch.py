@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -59,7 +60,7 @@ def _graph(module: Any, plant: System, reading: Reading) -> Node:
 
     def in_eval_mode() -> torch.nn.Module:
         original.restore()
-        with reading.running():
+        with reading.running(), suppress(NotImplementedError):  # An exported module has one mode.
             module.eval()
         return module
 

@@ -65,7 +65,7 @@ class Watch:
 
         def entered(frame: FrameType, *_: Any) -> Any:
             code, namespace = frame.f_code, frame.f_globals
-            if real and code not in self.ran and self.is_own(str(namespace.get("__name__"))):
+            if real and code not in self.ran and self._follows(frame):
                 self.ran[code] = namespace
                 for snapshot in self.snapshots:
                     snapshot.add_globals(code, namespace)
@@ -85,6 +85,11 @@ class Watch:
                 profiler.enable()
             if collecting:
                 gc.enable()
+
+    def _follows(self, frame: FrameType) -> bool:
+        # The exporter reads the graph of a torch.fx module, and does not run the code generated from it.
+        name = frame.f_globals.get("__name__")
+        return self.is_own(name) if name else "fx_pytree" not in frame.f_globals
 
     def _called(self, _: FrameType, event: str, function: Any) -> None:
         if event != "c_call":
