@@ -15,7 +15,8 @@ SOURCES = [(package, path) for package in PACKAGES for path in sorted(package.rg
 
 # A part of the core may import those in earlier groups.
 LAYERS = [
-    "errors graph claim",
+    "errors",
+    "graph claim",
     "float_mode source",
     "files certificate query runner",
     "system archive",
