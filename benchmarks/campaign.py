@@ -15,12 +15,9 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
-from planted_problems import planted_pair
-from planted_verdicts import Verdict, judge, solve
+from soundness.planted_problems import planted_pair
+from soundness.planted_verdicts import Verdict, judge, solve
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from process import print_header, print_row, run_certkit
-
 from certkit import load_model, verify
 from certkit.store.certificate_file import write_certificate
+from process import print_header, print_row, run_certkit
 
 LIMIT_SECONDS = 120
 

@@ -14,11 +14,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from certkit.claim import Claim
+from certkit.claims.reaches_ball import ReachesBall
 from certkit.errors import InputError
 from certkit.load import load_model
 from certkit.native.backend import NativeBackend
-from certkit.proof.conditions import queries
 from certkit.query import Backend, Clock, Query
 from certkit.smt.dreal_backend import DrealBackend
 
@@ -51,8 +50,10 @@ def decrease_query(folder: Path, level: float | None) -> tuple[Query, float]:
     expected = json.loads((folder / "expected.json").read_text())
     level = 0.99 * expected["level"] if level is None else level
     centre = tuple(model.system.equilibrium_state.tolist())
-    claim = Claim("reaches-ball", level, level, centre, (expected["eps"],) * len(centre))
-    return next(query for query in queries(model, claim, None) if query.name == "decrease"), level
+    claim = ReachesBall(level, level, centre, (expected["eps"],) * len(centre))
+    return next(
+        query for query in claim.queries(model.lyapunov_loop, None) if query.name == "decrease"
+    ), level
 
 
 def main() -> int:

@@ -12,14 +12,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from process import print_header, print_row, run_certkit
 
 from certkit import graph
+from certkit.certificate.blend import Blend
 from certkit.model import Model
 from certkit.onnx.model_file import write_model
 from certkit.system.load import load_system
-from certkit.training.blending import Blend
 from certkit.training.linear import linearise
+from process import print_header, print_row, run_certkit
 
 
 def network(signal: graph.Node, hidden: list[int], activation) -> graph.Node:

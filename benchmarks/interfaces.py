@@ -15,11 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from process import Measured, print_header, print_row, run_certkit, run_python
 
 import certkit
 from certkit import graph
 from certkit.training.linear import linearise
+from process import Measured, print_header, print_row, run_certkit, run_python
 
 # By interface: the command and the call. NAME.onnx is a model, NAME.json its proof and NAME.toml its system.
 LOAD = "certkit.load_model('{0}.onnx')"

@@ -20,9 +20,11 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
-ARB, CAMPAIGN = "test_enclosures.py", "test_campaign.py"
-TRAPS, DISCRETE, FIGURES = "test_traps.py", "test_traps_discrete.py", "test_proved_figures.py"
-MODE, SAVED, CLUSTER = "test_float_mode.py", "test_checkpoints.py", "test_cluster_faults.py"
+ARB, CAMPAIGN = "native/test_enclosures.py", "claims/test_campaign.py"
+TRAPS, DISCRETE = "claims/test_traps.py", "claims/test_traps_discrete.py"
+FIGURES, STATED = "claims/test_proved_figures.py", "claims/test_statement.py"
+MODE, SAVED, CLUSTER = "test_float_mode.py", "native/test_checkpoints.py", "test_runner.py"
+REFUTATION, WRITTEN = "search/test_refutation.py", "system/test_takes_effect.py"
 
 
 class Mutant(NamedTuple):
@@ -44,19 +46,19 @@ MUTANTS = [
     Mutant("no rounding in a dense layer", ARB, "native/enclosure.py", "2 * (columns + 2) * UNIT", "0.0"),
     Mutant("no rounding in a final bound", ARB, "native/enclosure.py", "4 * (m.terms + 8) * UNIT", "0.0"),
     Mutant("decimals are doubles", ARB, "native/enclosure.py", "1.0 if row[op.COLUMNS] else 0.0", "0.0"),
-    Mutant("no underflow term", ARB, "native/elementary.py", "TINY = 2.0**-400", "TINY = 0.0"),
+    Mutant("no underflow term", ARB, "graph/compiled/elementary.py", "TINY = 2.0**-400", "TINY = 0.0"),
     Mutant("a subnormal is halved first", ARB, "native/enclosure.py",
            "0.5 * (a_i * b[TERMS + i])", "0.5 * a_i * b[TERMS + i]"),
     Mutant("a subnormal half-width is halved", ARB, "native/enclosure.py",
            "max(high - middle, middle - low) *", "(0.5 * high - 0.5 * low + UNIT * abs(middle)) *"),
     Mutant("subnormal boxes are split", ARB, "native/branch.py", ", _LEAST_NORMAL)", ")"),
-    Mutant("the caller's mode in a pool", MODE, "native/threads.py", "standard_floats(function)", "function"),
+    Mutant("the caller's mode in a pool", MODE, "graph/compiled/threads.py", "standard_floats(function)", "function"),
     Mutant("subnormals may be flushed", MODE, "float_mode.py", "least / 2 * 2 == least", "True"),
     Mutant("any rounding direction", MODE, "float_mode.py", "1 + small != 1 - small", "False"),
     Mutant("no seal on an archive", SAVED, "archive.py", "plain or is_sealed(data)", "True"),
     Mutant("NaN in a checkpoint", SAVED, "native/checkpoint.py", "not _is_possible(plan)", "False"),
     Mutant("any worker is believed", CLUSTER, "runner.py", "expected == SOURCE_DIGEST", "True"),
-    Mutant("a shorter series for exp", ARB, "native/elementary.py", "range(12, 1, -1)", "range(11, 1, -1)"),
+    Mutant("a shorter series for exp", ARB, "graph/compiled/elementary.py", "range(12, 1, -1)", "range(11, 1, -1)"),
     Mutant("no fifth derivative in a parabola", ARB, "native/curves.py", "fma(fifth, 1 / 600, ends)", "ends"),
     Mutant("no corner in a ReLU", ARB, "native/curves.py", "(floor - middle) * per_half,", "splat(1.0),"),
     Mutant("a wrong sign in the adjoints", ARB, "native/adjoint.py",
@@ -72,18 +74,24 @@ MUTANTS = [
            "(0 if half else n)] = middle", "(0 if half else n)] = middle + half * 1e-3 * widths[side]"),
     Mutant("open boxes are forgotten", CAMPAIGN, "native/rounds.py",
            "pool[:, LEAST] > rest.level", "pool[:, DEPTH] > 20"),
-    Mutant("no high faces", CAMPAIGN, "proof/conditions.py", '("low", "high")', '("low",)'),
-    Mutant("nominal values only", CAMPAIGN, "proof/loop.py",
-           "system.closed_loop(model.controller)", "system.nominal(system.closed_loop(model.controller))"),
+    Mutant("no high faces", CAMPAIGN, "system/time/continuous.py",
+           'yield "high", domain.face(index, 1), evolution[index]', "pass"),
+    Mutant("nominal values only", CAMPAIGN, "system/loop.py",
+           "system.closed_loop(controller)", "system.nominal(system.closed_loop(controller))"),
     Mutant("no clip on the input", TRAPS, "system/system.py", "self.clip(controller)", "controller"),
     Mutant("a jump counts as defined", TRAPS, "native/curves.py",
            "return select(holds_zero, math.nan, least), most", "return least, most"),
-    Mutant("no contraction at the equilibrium", TRAPS, "proof/conditions.py",
-           "target.box, excess(i),", "target.box, graph.constant(-1.0),"),
-    Mutant("no image of the ball", DISCRETE, "proof/ball.py", "    if loop.discrete:", "    if False:"),
+    Mutant("no contraction at the equilibrium", TRAPS, "claims/asymptotic.py",
+           "target.box, excess,", "target.box, graph.constant(-1.0),"),
+    Mutant("no image of the ball", DISCRETE, "claims/hypotheses.py", "for v in images]", "for v in ()]"),
+    Mutant("any violation refutes a level", REFUTATION, "search/refutation.py",
+           "(passed & (between.low[:, 0] >= 0)).any()", "True"),
+    Mutant("an uncertain name is frozen", WRITTEN, "system/terms.py", "bare and not self._stored", "False"),
+    Mutant("other wiring is dropped", WRITTEN, "system/system.py", "other.policy.is_given and", "False and"),
+    Mutant("the box's rim counts as proved", STATED, "volume.py", " - rim.sum(axis=1)", ""),
     Mutant("open boxes count at a timeout", FIGURES, "native/backend.py",
            "state.proved_level", "state.level"),
-    Mutant("no remainder in the volume", FIGURES, "proof/paving.py",
+    Mutant("no remainder in the volume", FIGURES, "volume.py",
            "rest = found.remainder + ", "rest = 0 * "),
 ]
 # fmt: on
@@ -101,7 +109,7 @@ def first_failure(copy: Path, files: list[str]) -> tuple[str, str] | None:
     report = copy / "report.xml"
     report.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pytest", "-x", f"--junitxml={report}", *(f"tests/{f}" for f in files)]
-    path = os.pathsep.join(map(str, (copy, ROOT / "cli", ROOT / "controllers")))
+    path = os.pathsep.join(map(str, (copy, ROOT / "cli", ROOT / "controllers", ROOT / "benchmarks")))
     environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
     finished = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True, check=False)
     for case in ElementTree.parse(report).iter("testcase") if finished.returncode == 1 else ():
@@ -138,7 +146,7 @@ def main() -> int:
                     "assert",
                     "AssertionError",
                     "Failed: DID NOT RAISE",
-                    "certkit.proof.prover.DisagreementError",
+                    "certkit.search.level_finder.DisagreementError",
                 )
             )
             caught += asserted

@@ -7,9 +7,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from process import print_header, print_row, run_certkit
-
 import certkit
+from process import print_header, print_row, run_certkit
 
 
 def measure(system: str, method: str, seed: int, folder: Path, evaluate: bool) -> None:

@@ -10,9 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from process import print_header, print_row, run_certkit
-
 import certkit
+from process import print_header, print_row, run_certkit
 
 REPEATS = 5
 

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from certkit.certificate import Certificate as Certificate
-    from certkit.certificate import quadratic as quadratic
-    from certkit.certification.certify import certify as certify
+    from certkit.certificate.quadratic import quadratic as quadratic
     from certkit.checker.check import Verdict as Verdict
     from certkit.checker.check import check as check
-    from certkit.claim import Claim as Claim
-    from certkit.claim import Proof as Proof
+    from certkit.claims import Claim as Claim
+    from certkit.claims.proof import Proof as Proof
     from certkit.errors import InputError as InputError
     from certkit.evaluation import Evaluation as Evaluation
     from certkit.evaluation import evaluate as evaluate
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from certkit.model import Model as Model
     from certkit.onnx.from_torch import model_from_torch as model_from_torch
     from certkit.plot import write_plot as write_plot
-    from certkit.proof.verify import verify as verify
     from certkit.query import Progress as Progress
     from certkit.result import Counterexample as Counterexample
     from certkit.result import Result as Result
@@ -34,24 +32,27 @@ if TYPE_CHECKING:
     from certkit.system.load import load_system as load_system
     from certkit.system.load import parse_system as parse_system
     from certkit.system.system import System as System
+    from certkit.training.certify import certify as certify
     from certkit.training.loop import Run as Run
     from certkit.training.loop import train as train
     from certkit.training.trainer import Round as Round
     from certkit.training.trainer import Settings as Settings
     from certkit.training.trainer import Trainer as Trainer
+    from certkit.verification import verify as verify
 
 _NAMES_BY_MODULE = {
     "certificate": "Certificate quadratic",
-    "certification.certify": "certify",
+    "training.certify": "certify",
     "checker.check": "Verdict check",
-    "claim": "Claim Proof",
+    "claims": "Claim",
+    "claims.proof": "Proof",
     "errors": "InputError",
     "evaluation": "Evaluation evaluate",
     "load": "load_model save_model",
     "model": "Model",
     "onnx.from_torch": "model_from_torch",
     "plot": "write_plot",
-    "proof.verify": "verify",
+    "verification": "verify",
     "query": "Progress",
     "result": "Counterexample Result Status Volume",
     "smt.symbolic": "model_to_sympy",

@@ -7,8 +7,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from certkit.claim import Proof
-from certkit.errors import InputError
+from certkit.claims.proof import Proof
+from certkit.errors import InputError, require_type
 from certkit.files import PathLike
 from certkit.float_mode import standard_floats
 from certkit.model import Model
@@ -20,8 +20,12 @@ from certkit.system.system import System
 def load_model(
     path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
 ) -> Model:
-    """The model in a file. `system` replaces its system, and the ONNX file `lyapunov` its V."""
-    if _is_json(path):
+    """The model in the file `path`. `system` replaces its system, and the ONNX file `lyapunov` its V.
+
+    >>> certkit.load_model("run/model.onnx").system.name
+    'pendulum'
+    """
+    if is_json(path):
         return load_with_proof(path, system, lyapunov)[0]
     from certkit.onnx.model_file import read_model
 
@@ -33,7 +37,7 @@ def load_with_proof(
     path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
 ) -> tuple[Model, Proof | None]:
     """The model and its stored proof. The claim and the proof are dropped if the system or V is another."""
-    if _is_json(path):
+    if is_json(path):
         from certkit.store.certificate_file import read_certificate
 
         stored, proof = read_certificate(path)
@@ -54,7 +58,15 @@ def load_with_proof(
 def save_model(
     model: Model, proof: Proof | None, path: PathLike, *, as_onnx: bool | None = None, overwrite: bool = False
 ) -> None:
-    """Store the model, its claim and the proof: by default as ONNX if the name says so, and else as JSON."""
+    """Stores `model`, its claim and any `proof` at `path`, which must be new unless `overwrite`.
+
+    The file is ONNX if `as_onnx`, or by default if the name says so, and else JSON.
+
+    >>> certkit.save_model(model, None, "model.json")
+    """
+    require_type(model, Model, "the model", "give a certkit.Model, such as result.model")
+    require_type(proof, Proof | None, "the proof", "give result.proof, or None")
+    require_type(path, str | os.PathLike, "a model's file", "give its path")
     if Path(path).suffix.lower() == ".onnx" if as_onnx is None else as_onnx:
         from certkit.onnx.model_file import write_model
 
@@ -65,7 +77,8 @@ def save_model(
         write_certificate(model, proof, path, overwrite=overwrite)
 
 
-def _is_json(path: PathLike) -> bool:
+def is_json(path: PathLike) -> bool:
+    require_type(path, str | os.PathLike, "a model's file", "give its path")
     suffix = Path(path).suffix.lower()
     if suffix == ".toml":
         raise InputError(f"{path}: a system file is not a model; give it with --system")
@@ -79,13 +92,7 @@ def _replaced(
     model: Model, path: PathLike, system: System | PathLike | None, lyapunov: PathLike | None
 ) -> Model:
     if system is not None:
-        old, new = model.system, load_system(system)
-        if (old.state_names, old.input_names) != (new.state_names, new.input_names):
-            raise InputError(
-                f"{path} is for the states {old.state_names} and inputs {old.input_names}, but {new.name!r} "
-                f"has {new.state_names} and {new.input_names}; use the same names, in the same order"
-            )
-        model = replace(model, system=new)
+        model = model.on(load_system(system), str(path))
     if lyapunov is not None:
         from certkit.onnx.model_file import read_lyapunov
 

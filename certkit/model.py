@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from certkit import graph
 from certkit.certificate import Certificate
-from certkit.claim import Claim
-from certkit.errors import InputError
+from certkit.claims import Claim
+from certkit.claims.lyapunov_loop import LyapunovLoop
+from certkit.errors import InputError, require_type
 from certkit.graph import Node
+from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
+
+_STRUCTURAL = {"variable", "constant", "rational", "pi", "take", "concat", "matmul"}
 
 
 @dataclass(frozen=True)
 class Model:
-    """`controller` and the certificate are graphs of `system.x`. The plant clips the controller's output.
+    """A `system`, with a `controller` and a `certificate` as graphs of `system.x`.
 
-    `claim` is what a file said of the model. It is never trusted.
+    The plant clips the controller. `claim` is what a file said of the model. It is never trusted.
+
+    >>> certkit.Model(system, -2 * x[0] - x[1], certkit.Certificate(graph.dot(x, x))).loop.n
+    2
     """
 
     system: System
@@ -27,6 +34,12 @@ class Model:
     claim: Claim | None = None
 
     def __post_init__(self) -> None:
+        require_type(self.system, System, "a model's system", "read one with certkit.load_system")
+        require_type(
+            self.controller, Node | None, "a controller", "give a graph of system.x, such as -2 * system.x[0]"
+        )
+        require_type(self.certificate, Certificate | None, "a certificate", "give certkit.Certificate(V)")
+        require_type(self.claim, Claim | None, "a claim", "give the claim of a result")
         given, needed = (self.controller.size if self.controller else 0), len(self.system.inputs)
         if given != needed:
             raise InputError(
@@ -39,6 +52,19 @@ class Model:
         for node in graph.topological(part for part in parts if part):
             self._check(node)
 
+    @property
+    def loop(self) -> ClosedLoop:
+        return ClosedLoop(self.system, self.controller)
+
+    @property
+    def lyapunov_loop(self) -> LyapunovLoop:
+        return LyapunovLoop(self.system, self.controller, self.certificate)
+
+    def on(self, system: System, origin: str = "the model") -> Model:
+        """The same controller and V on another plant."""
+        self.system.require_same_wiring(system, origin)
+        return replace(self, system=system)
+
     def _check(self, node: Node) -> None:
         if node.op == "variable" and node is not self.system.x:
             raise InputError(
@@ -49,6 +75,10 @@ class Model:
             raise InputError("the model has NaN or infinite weights; train or export it again")
         if node.op == "matmul" and node.args[0].op != "constant":
             raise InputError("the model has a layer whose weights are not constants; export it with weights")
-        internal = node.op in graph.OPERATORS and graph.OPERATORS[node.op].internal
+        internal = (
+            graph.OPERATORS[node.op].internal if node.op in graph.OPERATORS else node.op not in _STRUCTURAL
+        )
         if internal or (node.op == "abs_power" and not node.data > 1):
-            raise InputError(f"the model uses {node.op!r} in a way that only derivatives may; remove it")
+            raise InputError(
+                f"the model uses {node.op!r}, which is unknown or only for derivatives; remove it"
+            )

@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,20 +16,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from certkit import graph
-from certkit.errors import InputError
+from certkit.claims.figures import in_full
+from certkit.claims.statement import state_claim
+from certkit.errors import InputError, require_type
 from certkit.files import PathLike, require_writable, write_atomically
 from certkit.graph import Array
 from certkit.result import Result
-from certkit.system.system import Axis
+from certkit.system.domain import Axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
 FORMATS = (".png", ".svg", ".pdf")
 
 _GRID = 241
 _MAX_PANELS = 6
+_LETTERS_AN_INCH = 18
 _REGION, _FILL, _TARGET, _FAILURE, _FLOW, _LEVELS = (
     "#0b5cad",
     "#cfe3f7",
@@ -47,6 +51,11 @@ def require_plot_path(path: PathLike, *, overwrite: bool = False) -> None:
 
 
 def write_plot(result: Result, path: PathLike, *, overwrite: bool = False) -> None:
+    """Draws `result` at `path`, as PNG, SVG or PDF. The file must be new unless `overwrite`.
+
+    >>> certkit.write_plot(result, "region.png")
+    """
+    require_type(result, Result, "what is plotted", "give the result of verify, or run.result")
     require_plot_path(path, overwrite=overwrite)
     content = io.BytesIO()
     plot(result).savefig(content, format=Path(path).suffix[1:].lower(), dpi=150)
@@ -62,17 +71,20 @@ def plot(result: Result, planes: Sequence[tuple[int, int]] | None = None) -> Fig
     planes = planes or _default_planes(n)
     columns = min(len(planes), 3) or 1
     rows = math.ceil(len(planes) / columns) or 1
-    size = (7.0, 5.6) if len(planes) < 2 else (4.2 * columns, 3.7 * rows + 1)
+    size = (7.0, 6.2) if len(planes) < 2 else (4.2 * columns, 3.7 * rows + 1.5)
     figure = Figure(figsize=size, layout="constrained")
-    legend: dict[str, Any] = {}
+    panels, legend = figure.add_subfigure(figure.add_gridspec()[0]), dict[str, Any]()
     if n == 1:
-        _draw_line(figure, result, legend)
+        _draw_line(panels, result, legend)
     for number, plane in enumerate(planes, start=1):
-        _draw_plane(figure.add_subplot(rows, columns, number), result, plane, legend)
+        _draw_plane(panels.add_subplot(rows, columns, number), result, plane, legend)
     title = f"{system.name}: {result.status}" + (f", {claim.kind}" if claim and result.proved else "")
     notes = ["slices through the equilibrium"] * (n > 2) + ["nominal flow"] * bool(system.uncertain)
     figure.suptitle(title + (f" ({'; '.join(notes)})" if notes else ""), parse_math=False)
-    figure.legend(
+    if claim:
+        words = textwrap.fill(str(state_claim(system, claim, result.proved)), int(_LETTERS_AN_INCH * size[0]))
+        figure.supxlabel(words, fontsize=7, color="0.25", parse_math=False)
+    panels.legend(
         legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False, fontsize="small"
     )
     return figure
@@ -101,9 +113,8 @@ def _view(result: Result) -> Array:
 def _sample(result: Result, states: Array) -> tuple[Array, Array]:
     """V and the motion: the derivative, or in discrete time the step. Undefined entries are NaN."""
     model, system = result.model, result.model.system
-    motion = system.nominal(system.closed_loop(model.controller))
     value = model.certificate.value if model.certificate else math.nan
-    both = graph.concat([value, motion - system.x if system.time.discrete else motion])
+    both = graph.concat([value, system.nominal(model.loop.drift)])
     chunks = np.array_split(states.reshape(-1, len(system.states)), 32)
     values = np.concatenate([graph.evaluate([both], {system.x: chunk})[0] for chunk in chunks])
     values = np.where(np.isfinite(values), values, np.nan).reshape(*states.shape[:-1], -1)
@@ -129,7 +140,7 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
     if claim and finite.size and finite.min() < claim.level:
         axes.contourf(across, up, value, [finite.min() - 1, claim.level], colors=_FILL)
         axes.contour(across, up, value, [claim.level], colors=_REGION, linewidths=2, linestyles="-", zorder=3)
-        legend[f"proved region, level {claim.level:.5g}"] = Patch(facecolor=_FILL, edgecolor=_REGION)
+        legend[f"proved region, V <= {in_full(claim.level)}"] = Patch(facecolor=_FILL, edgecolor=_REGION)
     if finite.size and finite.min() < finite.max():
         lines = axes.contour(
             across, up, value, _levels(finite, result.level), colors=_LEVELS, linewidths=0.7, linestyles="-"
@@ -137,7 +148,7 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
         axes.clabel(lines, fmt="%.3g", fontsize=7)
         legend["levels of V"] = Line2D([], [], color=_LEVELS, linewidth=0.7)
     # A curve would suggest a trajectory, and those neither stay in a slice nor join the steps of a map.
-    _draw_flow(axes, across, up, motion[..., chosen], arrows=system.time.discrete or len(centre) > 2)
+    _draw_flow(axes, across, up, motion[..., chosen], arrows=bool(system.time.period) or len(centre) > 2)
     projected = " (projected)" if len(centre) > 2 else ""
     legend[f"direction of motion{projected}"] = Line2D([], [], color=_FLOW, lw=0.7)
 
@@ -145,7 +156,7 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
         width, height = 2 * np.array(result.eps)[chosen]
         ball = Ellipse(tuple(centre[chosen]), width, height, fill=False, color=_TARGET, lw=1.5, zorder=4)
         legend["target ball"] = axes.add_patch(ball)
-    if claim and claim.kind != "asymptotic" and finite.size and finite.min() < claim.trapping_level:
+    if claim and claim.final_level is not None and finite.size and finite.min() < claim.trapping_level:
         axes.contour(across, up, value, [claim.trapping_level], colors=_TARGET, linestyles="--", zorder=4)
         legend["final set"] = Line2D([], [], color=_TARGET, linestyle="--")
     (legend["equilibrium"],) = axes.plot(*centre[chosen], "k+", markersize=8, zorder=5)
@@ -178,7 +189,7 @@ def _draw_flow(axes: Axes, across: Array, up: Array, motion: Array, *, arrows: b
         axes.streamplot(across, up, *components, color=_FLOW, linewidth=0.6, density=0.9, arrowsize=0.7)
 
 
-def _draw_line(figure: Figure, result: Result, legend: dict[str, Any]) -> None:
+def _draw_line(figure: SubFigure, result: Result, legend: dict[str, Any]) -> None:
     system, claim = result.model.system, result.claim
     (centre,), (view,) = _centre(result), _view(result)
     states = np.linspace(view[0], view[1], 2001)
@@ -187,11 +198,11 @@ def _draw_line(figure: Figure, result: Result, legend: dict[str, Any]) -> None:
     top.plot(states, value, color=_REGION)
     bottom.plot(states, motion[:, 0], color="0.3")
     bottom.axhline(0, color=_FLOW, linewidth=0.7)
-    if claim and claim.kind != "asymptotic":
+    if claim and claim.final_level is not None:
         legend["level of the final set"] = top.axhline(claim.trapping_level, color=_TARGET, linestyle="--")
     for axes in (top, bottom):
         if claim:
-            legend[f"proved region, level {claim.level:.5g}"] = axes.fill_between(
+            legend[f"proved region, V <= {in_full(claim.level)}"] = axes.fill_between(
                 states, 0, 1, where=value <= claim.level, color=_FILL, transform=axes.get_xaxis_transform()
             )
         if result.eps:
@@ -201,5 +212,5 @@ def _draw_line(figure: Figure, result: Result, legend: dict[str, Any]) -> None:
         if example := result.counterexample:
             legend[f"counter-example: {example.condition}"] = axes.axvline(example.state[0], color=_FAILURE)
     top.set(ylabel="V", xlim=view)
-    bottom.set_ylabel("change in a step" if system.time.discrete else "rate of change")
+    bottom.set_ylabel(f"change in {system.time.unit}")
     bottom.set_xlabel(_label(system.states[0]), parse_math=False)

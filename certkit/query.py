@@ -10,6 +10,11 @@ from typing import Protocol
 
 from certkit.graph import Array, Node, constant
 
+# A subdivision lists a binary tree in preorder, one byte a box. A byte below SPLIT says how a leaf was
+# discharged; SPLIT + i halves the box along variable i, and the lower half follows first.
+ABOVE, BELOW, EXCLUDED, NEGATIVE, WITH_UPPER, WITH_LOWER, WITH_EXCLUDED = range(7)
+SPLIT = 8
+
 
 @dataclass(frozen=True)
 class Box:
@@ -62,7 +67,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far one query has come. `done`, a share from 0 to 1, and `seconds_left` are estimates."""
+    """The `boxes` spent on a `stage`. `done`, a share from 0 to 1, and `seconds_left` are estimates.
+
+    >>> seen = []
+    >>> certkit.verify(model, progress=seen.append).proved, seen[-1].stage
+    (True, 'volume')
+    """
 
     stage: str
     boxes: int = 0

@@ -6,13 +6,21 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
-from certkit.claim import Claim, Matrix, Proof, Vector
+from certkit.claims import Claim
+from certkit.claims.proof import Matrix, Proof, Vector
+from certkit.claims.statement import claim_fields
 from certkit.model import Model
 
 RESULT_FORMAT = 1
 
 
 class Status(StrEnum):
+    """Each equals its lower-case string.
+
+    >>> result.status == certkit.Status.PROVED == "proved"
+    True
+    """
+
     PROVED = "proved"
     REFUTED = "refuted"
     UNKNOWN = "unknown"
@@ -20,7 +28,11 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Counterexample:
-    """A state, with values of any uncertain quantities, at which sound arithmetic confirms a violation."""
+    """A `state` and `uncertain` values at which sound arithmetic confirms that `condition` fails.
+
+    >>> result.counterexample.condition
+    'decrease'
+    """
 
     state: Vector
     condition: str
@@ -29,7 +41,11 @@ class Counterexample:
 
 @dataclass(frozen=True)
 class Volume:
-    """`estimate` is sampled and `lower` is proved."""
+    """`estimate` is sampled and `lower` is proved.
+
+    >>> result.volume.lower <= result.volume.estimate
+    True
+    """
 
     estimate: float
     lower: float
@@ -41,6 +57,10 @@ class Result:
 
     `reason` is a sentence on what limits the region, or on why there is none. `level_upper` is V at the
     counter-example. `extent` and `final_extent` enclose the region and the set in which trajectories end.
+    With `trajectory_fails`, the trajectory from the counter-example breaks `[require]`, whatever V is.
+
+    >>> result.proved, round(result.level, 2)
+    (True, 1.15)
     """
 
     model: Model
@@ -58,6 +78,7 @@ class Result:
     timed_out: bool = False
     boxes: int = 0
     seconds: float = 0.0
+    trajectory_fails: bool = False
 
     @property
     def proved(self) -> bool:
@@ -69,29 +90,20 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        claim, system, certificate = self.claim, self.model.system, self.model.certificate
         return {
             "format": RESULT_FORMAT,
             "status": self.status.value,
-            "claim": claim.kind if claim else None,
-            "level": self.level,
-            "level_upper": self.level_upper,
-            "volume": asdict(self.volume) if self.volume else None,
-            "equilibrium": claim.centre if claim else None,
-            "counterexample": asdict(self.counterexample) if self.counterexample else None,
-            "boxes": self.boxes,
-            "seconds": self.seconds,
             "reason": self.reason,
-            "timed_out": self.timed_out,
-            "system": system.name,
-            "states": system.state_names,
-            "uncertain": [axis.name for axis in system.uncertain],
+            **claim_fields(self.model.system, self.claim, self.proved),
             "eps": self.eps[0] if self.eps and len(set(self.eps)) == 1 else self.eps,
-            "trapping_level": claim.trapping_level if claim else None,
-            "equilibrium_enclosure": claim.enclosure if claim else None,
+            "level_upper": self.level_upper,
+            "counterexample": asdict(self.counterexample) if self.counterexample else None,
+            "volume": asdict(self.volume) if self.volume else None,
             "extent": self.extent,
             "final_extent": self.final_extent,
-            "time_model": system.time.kind,
-            "certificate": certificate.kind if certificate else None,
+            "certificate": self.model.certificate.kind if self.model.certificate else None,
             "backend": self.backend,
+            "boxes": self.boxes,
+            "seconds": self.seconds,
+            "timed_out": self.timed_out,
         }

@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime would otherwise report to its makers.
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ from certkit import Certificate, InputError, Model, float_mode, graph
 from certkit.checker import workers
 from certkit.checker.replay import Replay
 from certkit.float_mode import standard_floats
-from certkit.native import curves, elementary, threads
+from certkit.graph.compiled import elementary, threads
+from certkit.native import curves
 from certkit.runner import cluster
 from certkit.store.certificate_file import certificate_text
 

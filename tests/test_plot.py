@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from certkit.certificate import quadratic
-from certkit.claim import Claim
+from certkit.claims.reaches_ball import ReachesBall
 from certkit.model import Model
 from certkit.plot import plot, write_plot
 from certkit.result import Counterexample, Result, Status
@@ -15,7 +15,7 @@ def result(n, proved=True, tables=""):
     dynamics = "".join(f'x{i} = "(1 - x{i})/sqrt(x{i} + 1)"\n' for i in range(n))
     system = parse_system(f"name = '$a_{{$ <b>'\n[states]\n{states}[dynamics]\n{dynamics}{tables}")
     model = Model(system, None, quadratic(system.x, np.eye(n), np.ones(n)))
-    claim = Claim("reaches-ball", 1.0, 0.02, (1.0,) * n, (0.1,) * n) if proved else None
+    claim = ReachesBall(1.0, 0.02, (1.0,) * n, (0.1,) * n) if proved else None
     status, example = Status.PROVED if proved else Status.REFUTED, Counterexample((2.0,) * n, "decrease")
     return Result(model, status, "", "native", claim, eps=(0.1,) * n, counterexample=example)
 

@@ -7,17 +7,19 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
-from certkit.checker.conditions import RejectedError
 from certkit.checker.cover import Piece
 from certkit.checker.replay import Replay
-from certkit.checker.statement import describe_claim
+from certkit.checker.theorem import RejectedError
 from certkit.checker.workers import SLICE_SECONDS, Slice, in_parallel, on_cluster
-from certkit.claim import Proof
-from certkit.errors import InputError
+from certkit.claims.proof import Proof
+from certkit.claims.statement import claim_fields
+from certkit.errors import InputError, require_count, require_number, require_type
 from certkit.files import PathLike, read_text
 from certkit.float_mode import standard_floats
+from certkit.load import is_json, load_with_proof
 from certkit.model import Model
 from certkit.query import Progress
 from certkit.result import RESULT_FORMAT
@@ -30,7 +32,11 @@ SECONDS_ALONE = 1.0
 
 @dataclass(frozen=True)
 class Verdict:
-    """`model` is what was read, with its claim; a damaged file has none. `boxes` were discharged."""
+    """The checker's `status` and `reason`, after `boxes` in `seconds`. `model` is what was read, if anything.
+
+    >>> certkit.check("run/certificate.json").status
+    'accepted'
+    """
 
     status: Literal["accepted", "rejected", "unknown"]
     reason: str
@@ -49,17 +55,7 @@ class Verdict:
             "format": RESULT_FORMAT,
             "status": self.status,
             "reason": self.reason,
-            "claim": claim and claim.kind,
-            "level": claim and claim.level,
-            "trapping_level": claim and claim.trapping_level,
-            "equilibrium": claim and claim.centre,
-            "equilibrium_enclosure": claim and claim.enclosure,
-            "eps": claim and (claim.eps[0] if claim.eps and len(set(claim.eps)) == 1 else claim.eps),
-            "statement": system and claim and describe_claim(system, claim),
-            "system": system and system.name,
-            "states": system and system.state_names,
-            "uncertain": system and [axis.name for axis in system.uncertain],
-            "time_model": system and system.time.kind,
+            **claim_fields(system, claim, self.accepted),
             "system_text": system and system.text,
             "boxes": self.boxes,
             "seconds": self.seconds,
@@ -75,14 +71,19 @@ def check(
     scheduler: str | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Verdict:
-    """Replays a certificate file, or a model with its claim and a proof, exactly as they would be stored."""
+    """Replays `certificate`: a file, or a model with its claim and a proof, exactly as they would be stored.
+
+    It uses up to `workers` processes, or the Dask cluster at `scheduler`, for up to `timeout` seconds, and
+    calls `progress` with each `Progress`.
+
+    >>> certkit.check("run/certificate.json").accepted
+    True
+    """
     start, model, boxes = time.monotonic(), None, 0
-    if not timeout > 0 or (workers is not None and workers < 1):
-        raise InputError("the timeout and the number of workers must be positive")
-    if isinstance(certificate, tuple):
-        origin, text = "the model", certificate_text(*certificate)
-    else:
-        origin, text = str(certificate), read_text(certificate, MAX_FILE_BYTES)
+    require_number(timeout, "the timeout", "a positive number of seconds", lambda value: value > 0)
+    require_count(1 if workers is None else workers, "the number of workers", 1)
+    origin = "the model" if isinstance(certificate, tuple) else str(certificate)
+    text = _text_of(certificate)
     try:
         model, proof = parse_certificate(text, origin)
         if not (model.certificate and model.claim and proof):
@@ -104,6 +105,18 @@ def check(
     if remaining:
         return Verdict("unknown", f"out of time after {timeout:g} s; raise --timeout", model, boxes, seconds)
     return Verdict("accepted", "every condition holds in ball arithmetic", model, boxes, seconds)
+
+
+def _text_of(certificate: PathLike | tuple[Model, Proof]) -> str:
+    remedy = "give a file, or the pair (model, proof)"
+    if isinstance(certificate, tuple):
+        for part, expected in zip_longest(certificate, (Model, Proof | None), fillvalue=Model):
+            require_type(part, expected, "a part of the certificate", remedy)
+        return certificate_text(*certificate)
+    require_type(certificate, str | os.PathLike, "the certificate", remedy)
+    if is_json(certificate):
+        return read_text(certificate, MAX_FILE_BYTES)
+    return certificate_text(*load_with_proof(certificate))
 
 
 def _slices(

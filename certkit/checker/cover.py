@@ -13,12 +13,12 @@ from flint import arb
 
 from certkit.checker import guesses
 from certkit.checker.balls import Balls, evaluate, vector
-from certkit.checker.conditions import Condition, RejectedError, require
 from certkit.checker.functions import UndefinedError
 from certkit.checker.size import require_checkable
-from certkit.checker.taylor import Enclosure, Program, upper_bound
-from certkit.claim import SPLIT, WITH_EXCLUDED
+from certkit.checker.taylor import Basis, Enclosure, upper_bound
+from certkit.checker.theorem import Condition, RejectedError, require
 from certkit.graph.node import Array, Node
+from certkit.query import SPLIT, WITH_EXCLUDED
 
 MAX_HALVINGS = 100
 _RESOLUTION = 2.0**-58
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
 
 
 class Cover:
-    def __init__(self, condition: Condition, program: Program, tree: bytes, names: list[str]) -> None:
+    def __init__(self, condition: Condition, program: Basis, tree: bytes, names: list[str]) -> None:
         require_checkable([*condition.where, condition.goal], len(names))
         self.condition, self.program, self.tree, self.names = condition, program, tree, names
         self.wide = [i for i, half in enumerate(condition.half) if not half.is_zero()]

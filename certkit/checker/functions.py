@@ -22,7 +22,7 @@ class UndefinedError(Exception):
 
 
 @dataclass(frozen=True)
-class Function:
+class Curve:
     """`third(low, high, p)` bounds the size of the third derivative from low to high, if there is one.
 
     `regular(low, high, p)` says that the function is defined and has no jump on and around that range.
@@ -95,21 +95,21 @@ def _no_third(low: Ball, high: Ball, p: Ball) -> None:
 
 
 FUNCTIONS = {
-    "power": Function(lambda x, p: x**p, _power_third, _power_regular),
-    "ramp_power": Function(_ramp, lambda low, high, p: _power_third(low, high, p) if low > 0 else None),
-    "exp": Function(lambda x, p: x.exp(), lambda low, high, p: high.exp()),
-    "log": Function(lambda x, p: x.log(), lambda low, high, p: 2 / low**3, lambda low, high, p: low > 0),
-    "sin": Function(lambda x, p: x.sin(), lambda low, high, p: low.union(high).cos().abs_upper()),
-    "cos": Function(lambda x, p: x.cos(), lambda low, high, p: low.union(high).sin().abs_upper()),
-    "asin": Function(lambda x, p: x.asin(), _asin_third, lambda low, high, p: low > -1 and high < 1),
-    "atan": Function(lambda x, p: x.atan(), lambda low, high, p: 2 / (1 + _nearest(low, high) ** 2) ** 1.5),
-    "tanh": Function(lambda x, p: x.tanh(), _tanh_third),
-    "sech2": Function(_sech2, _sech2_third),
-    "erf": Function(lambda x, p: x.erf(), _erf_third),
-    "softplus": Function(lambda x, p: x.exp().log1p(), _softplus_third),
-    "relu": Function(lambda x, p: x.max(ZERO), _no_third),
-    "step": Function(lambda x, p: ONE if x > 0 else ZERO if x < 0 else ZERO.union(ONE), _no_third),
-    "jump": Function(
+    "power": Curve(lambda x, p: x**p, _power_third, _power_regular),
+    "ramp_power": Curve(_ramp, lambda low, high, p: _power_third(low, high, p) if low > 0 else None),
+    "exp": Curve(lambda x, p: x.exp(), lambda low, high, p: high.exp()),
+    "log": Curve(lambda x, p: x.log(), lambda low, high, p: 2 / low**3, lambda low, high, p: low > 0),
+    "sin": Curve(lambda x, p: x.sin(), lambda low, high, p: low.union(high).cos().abs_upper()),
+    "cos": Curve(lambda x, p: x.cos(), lambda low, high, p: low.union(high).sin().abs_upper()),
+    "asin": Curve(lambda x, p: x.asin(), _asin_third, lambda low, high, p: low > -1 and high < 1),
+    "atan": Curve(lambda x, p: x.atan(), lambda low, high, p: 2 / (1 + _nearest(low, high) ** 2) ** 1.5),
+    "tanh": Curve(lambda x, p: x.tanh(), _tanh_third),
+    "sech2": Curve(_sech2, _sech2_third),
+    "erf": Curve(lambda x, p: x.erf(), _erf_third),
+    "softplus": Curve(lambda x, p: x.exp().log1p(), _softplus_third),
+    "relu": Curve(lambda x, p: x.max(ZERO), _no_third),
+    "step": Curve(lambda x, p: ONE if x > 0 else ZERO if x < 0 else ZERO.union(ONE), _no_third),
+    "jump": Curve(
         lambda x, p: ONE if x > 0 else ZERO if x <= 0 else ZERO.union(ONE),
         _no_third,
         lambda low, high, p: low > 0 or high < 0,

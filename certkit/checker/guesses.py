@@ -6,7 +6,7 @@ import numpy as np
 
 from certkit.checker.balls import Balls
 from certkit.checker.functions import Ball
-from certkit.checker.taylor import Enclosure, Program
+from certkit.checker.taylor import Basis, Enclosure
 from certkit.graph.node import Array, Node
 
 
@@ -33,7 +33,7 @@ def blame_by_variable(enclosure: Enclosure, terms: Balls, parts: list[tuple[Node
     return blame
 
 
-def likely_violation(program: Program, goal: Balls, limits: list[Balls], room: Array) -> Array | None:
+def likely_violation(program: Basis, goal: Balls, limits: list[Balls], room: Array) -> Array | None:
     """A t, between the rows of `room`, at which the goal's polynomial is positive and the limits' are not.
 
     It looks around the box too: a depth-first search nears a violation from the side where there is none.

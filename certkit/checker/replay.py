@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 
 from certkit.checker.balls import precision
-from certkit.checker.conditions import RejectedError, Theorem, require
+from certkit.checker.claims import THEOREMS
 from certkit.checker.cover import Cover, Piece
 from certkit.checker.functions import UndefinedError
 from certkit.checker.size import require_checkable
-from certkit.checker.taylor import Program
-from certkit.claim import NEGATIVE, Proof
+from certkit.checker.taylor import Basis
+from certkit.checker.theorem import RejectedError, require
+from certkit.claims.proof import Proof
 from certkit.model import Model
+from certkit.query import NEGATIVE
 
 _UNCUT = bytes([NEGATIVE])
 
@@ -28,8 +30,8 @@ class Replay:
         self.covers: list[Cover] = []
         try:
             with precision(256):
-                theorem = Theorem(system, model.controller, value, model.claim)
-                program = Program(theorem.variables)
+                theorem = THEOREMS[model.claim.kind](system, model.controller, value, model.claim)
+                program = Basis(theorem.variables)
                 for condition in theorem.conditions(proof.local):
                     name = condition.name
                     hole = f"the proof has a hole: it has no subdivision for {name}"

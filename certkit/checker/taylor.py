@@ -24,7 +24,7 @@ from certkit.graph.node import Node, topological
 
 
 @dataclass
-class Model:
+class TaylorModel:
     """`terms` has a row for each term, and a column for each entry. |d| <= `deviation`.
 
     For a product or a function, d = sum(slopes[k] * d of argument k) + e, with |e| <= `error`.
@@ -43,7 +43,7 @@ class Model:
         return sizes[: self.dimension].sum(0), sizes[self.dimension :].sum(0)
 
 
-class Program:
+class Basis:
     """What every box has in common: the variables, the order of evaluation and the constants."""
 
     def __init__(self, variables: tuple[Node, ...]) -> None:
@@ -52,7 +52,7 @@ class Program:
         pairs = np.array(list(combinations(range(1, n + 1), 2)), dtype=int).reshape(-1, 2)
         self.first, self.second = pairs.T
         self.rows = 1 + 2 * n + len(pairs)
-        self.constants: dict[Node, Model] = {}
+        self.constants: dict[Node, TaylorModel] = {}
         self._orders: dict[Node, list[Node]] = {}
 
     def order(self, output: Node) -> list[Node]:
@@ -65,12 +65,12 @@ class Program:
             self._orders[output] = order
         return self._orders[output]
 
-    def flat(self, values: Balls) -> Model:
+    def flat(self, values: Balls) -> TaylorModel:
         terms = np.full((self.rows, values.size), ZERO, dtype=object)
         terms[0] = values
-        return Model(terms, terms[1].copy(), self.dimension)
+        return TaylorModel(terms, terms[1].copy(), self.dimension)
 
-    def cross(self, a: Model, b: Model) -> tuple[Balls, Balls]:
+    def cross(self, a: TaylorModel, b: TaylorModel) -> tuple[Balls, Balls]:
         """The product of a and b, each less its constant term: terms, and a bound on all that is left out."""
         n, p, q = self.dimension, a.terms, b.terms
         squares = p[1 : n + 1] * q[1 : n + 1] * HALF
@@ -86,9 +86,9 @@ class Program:
 class Enclosure:
     """The models of one box, computed as they are asked for."""
 
-    def __init__(self, program: Program, middle: Balls, half: Balls) -> None:
+    def __init__(self, program: Basis, middle: Balls, half: Balls) -> None:
         self.program = program
-        self.models: dict[Node, Model] = {}
+        self.models: dict[Node, TaylorModel] = {}
         self._shares: dict[Node, list[tuple[Node, Balls]]] = {}
         start = 0
         for variable in program.variables:
@@ -97,17 +97,17 @@ class Enclosure:
                 model.terms[1 + start + entry, entry] = half[start + entry]
             start += variable.size
 
-    def model(self, output: Node) -> Model:
+    def model(self, output: Node) -> TaylorModel:
         """Raises UndefinedError unless every operator is defined, without a jump, all over the box."""
         for node in self.program.order(output):
             if node not in self.models:
                 self.models[node] = self._model(node, [self.known(arg) for arg in operands(node)])
         return self.known(output)
 
-    def known(self, node: Node) -> Model:
+    def known(self, node: Node) -> TaylorModel:
         return self.program.constants[node] if node.is_constant else self.models[node]
 
-    def _model(self, node: Node, args: list[Model]) -> Model:
+    def _model(self, node: Node, args: list[TaylorModel]) -> TaylorModel:
         if node.op == "mul":
             return self._product(node, *args)
         if node.op in FUNCTIONS:
@@ -118,20 +118,22 @@ class Enclosure:
             deviation = args[0].deviation + args[1].deviation
         else:
             deviation = balls.linear(node, [arg.deviation for arg in args])
-        return Model(balls.linear(node, [arg.terms for arg in args]), deviation, self.program.dimension)
+        return TaylorModel(balls.linear(node, [arg.terms for arg in args]), deviation, self.program.dimension)
 
-    def _product(self, node: Node, a: Model, b: Model) -> Model:
+    def _product(self, node: Node, a: TaylorModel, b: TaylorModel) -> TaylorModel:
         a0, b0, n = a.terms[0], b.terms[0], self.program.dimension
         if node.args[0].is_constant:
-            return Model(a0 * b.terms, np.abs(a0) * b.deviation, n, (b0, a0))
+            return TaylorModel(a0 * b.terms, np.abs(a0) * b.deviation, n, (b0, a0))
         if node.args[1].is_constant:
-            return Model(b0 * a.terms, np.abs(b0) * a.deviation, n, (b0, a0))
+            return TaylorModel(b0 * a.terms, np.abs(b0) * a.deviation, n, (b0, a0))
         terms, error = self.program.cross(a, b)
         terms[0] += a0 * b0
         terms[1:] += a0 * b.terms[1:] + b0 * a.terms[1:]
-        return Model(terms, np.abs(b0) * a.deviation + np.abs(a0) * b.deviation + error, n, (b0, a0), error)
+        return TaylorModel(
+            terms, np.abs(b0) * a.deviation + np.abs(a0) * b.deviation + error, n, (b0, a0), error
+        )
 
-    def _function(self, node: Node, x: Model) -> Model:
+    def _function(self, node: Node, x: TaylorModel) -> TaylorModel:
         exponent, reach = balls.ball(node.data), x.sizes[0] + x.sizes[1] + x.deviation
         fits = [parabola(node.op, exponent, *entry) for entry in zip(x.terms[0], reach, strict=True)]
         a, b, c, error = map(vector, zip(*fits, strict=True))
@@ -139,7 +141,7 @@ class Enclosure:
         terms, error = c * square, error + np.abs(c) * left_out
         terms[0] += a
         terms[1:] += b * x.terms[1:]
-        return Model(terms, np.abs(b) * x.deviation + error, self.program.dimension, (b,), error)
+        return TaylorModel(terms, np.abs(b) * x.deviation + error, self.program.dimension, (b,), error)
 
     def deviation(self, scalar: Node) -> Ball:
         """A bound on the deviation of a scalar that has been modelled."""
@@ -160,7 +162,7 @@ class Enclosure:
         return shares
 
 
-def _backward(node: Node, model: Model, weight: Balls) -> list[Balls]:
+def _backward(node: Node, model: TaylorModel, weight: Balls) -> list[Balls]:
     """The weights of the arguments' deviations, given that of the node's."""
     match node.op:
         case "add":

@@ -16,9 +16,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
 from typing import TypeAlias
 
-from certkit.checker.conditions import RejectedError
 from certkit.checker.cover import Piece
 from certkit.checker.replay import Replay
+from certkit.checker.theorem import RejectedError
 from certkit.errors import InputError
 from certkit.float_mode import standard_floats
 from certkit.runner import cluster

@@ -13,10 +13,10 @@ from certkit.errors import InputError
 from certkit.evaluation.protocol import Protocol, choose_protocol, initial_states
 from certkit.files import PathLike
 from certkit.graph import Array, Node
-from certkit.native.function import Function
+from certkit.graph.compiled.function import Function
+from certkit.system.domain import uniform
 from certkit.system.load import load_system
-from certkit.system.system import System, rounded_ranges
-from certkit.training.sampling import in_box
+from certkit.system.system import System
 
 MISSING_EXTRA = 'reinforcement learning needs the extra "rl"; in the certkit folder, run pip install ".[rl]"'
 
@@ -30,7 +30,7 @@ ENVIRONMENT_ID = "certkit/System-v0"
 
 def action_to_input(system: System, action: Node) -> Node:
     """From [-1, 1] to each input's range."""
-    return system.input_box.mean(axis=1) + np.ptp(system.input_box, axis=1) / 2 * action
+    return system.input_box.mean(axis=1) + system.input_half_widths * action
 
 
 class SystemEnv(gymnasium.Env):
@@ -49,7 +49,7 @@ class SystemEnv(gymnasium.Env):
         if not plant.inputs:
             raise InputError(f"{plant.name!r} has no input, so nothing for an agent to do; add [inputs]")
         self.steps = steps or self.protocol.steps
-        self._uncertain = rounded_ranges(plant.uncertain)
+        self._uncertain = plant.domain.uncertain_ranges
         self._varies = np.array([axis.varies for axis in plant.uncertain], dtype=bool)
         self._bounds = plant.box.copy()
         for index in plant.simulation.wrap:
@@ -65,7 +65,7 @@ class SystemEnv(gymnasium.Env):
         outputs = graph.substitute(outputs, {plant.u: plant.clip(action_to_input(plant, action))})
         self._step = Function([plant.x, action, *([plant.w] if plant.uncertain else [])], outputs)
         ranges = np.vstack([plant.box, np.tile([-1.0, 1.0], (action.size, 1)), self._uncertain])
-        costs = self._step(in_box(ranges, 1024, np.random.default_rng(0)))[:, -1]
+        costs = self._step(uniform(ranges, 1024, np.random.default_rng(0)))[:, -1]
         costs = np.nan_to_num(costs, posinf=0.0, neginf=0.0)
         self.typical_cost = float(np.abs(costs).mean())
         self._exit_cost = exit_steps * max(float(costs.max()), 0.0)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from certkit import graph
 from certkit.evaluation.protocol import Protocol
 from certkit.graph import Array, Node
-from certkit.native.function import Function
+from certkit.graph.compiled.function import Function
 
 DIVERGED = 1e9  # In half-widths of the box.
 

@@ -14,7 +14,6 @@ from certkit.errors import InputError
 from certkit.evaluation.time_scales import time_scales
 from certkit.graph import Array, Node
 from certkit.system.system import System
-from certkit.training.sampling import in_box
 
 TOLERANCE = 1e-3  # In half-widths of the box.
 DWELL = 10
@@ -43,7 +42,7 @@ class Protocol:
     @property
     def relative_offset(self) -> Node:
         """From the declared equilibrium, in half-widths of the box."""
-        return (self.system.x - self.system.equilibrium_state) * (2 / np.ptp(self.system.box, axis=1))
+        return (self.system.x - self.system.equilibrium_state) * (1 / self.system.domain.half_widths)
 
     @property
     def squared_distance(self) -> Node:
@@ -60,8 +59,7 @@ class Protocol:
     @property
     def next_state(self) -> Node:
         """A graph of `x`, `u` and `w`: one step with the input held, then wrapped and clipped."""
-        system = self.system
-        return self.confined(system.evolution if system.time.discrete else system.step(self.step))
+        return self.confined(self.system.step(self.step)[0])
 
     def confined(self, state: Node) -> Node:
         system, entries = self.system, [state[index] for index in range(state.size)]
@@ -92,16 +90,11 @@ def choose_protocol(system: System, controllers: Sequence[Node | None] = ()) -> 
     """One protocol for all the controllers: fine enough for the fastest and long enough for the slowest."""
     given = system.simulation
     notes: list[str] = []
-    step, steps, horizon = given.step, given.steps, given.horizon
-    if system.time.discrete:
-        sample_time = system.time.sample_time
-        step = float(graph.evaluate([sample_time])[0][0]) if sample_time else 1.0
+    step, steps, horizon = system.time.period or given.step, given.steps, given.horizon
     fixed = step is not None
     if step is None or (steps is None and horizon is None):
         scales = [time_scales(system, controller) for controller in controllers or [None]]
-        horizon = horizon or max(each.horizon for each in scales) * (
-            step if step and system.time.discrete else 1
-        )
+        horizon = horizon or max(each.horizon for each in scales) * (system.time.period or 1)
         if step is None:
             fine, coarse = min(each.fine for each in scales), min(each.coarse for each in scales)
             step = _round_down(min(max(min(fine, horizon / 100), horizon / (steps or USUAL_STEPS)), coarse))
@@ -141,4 +134,4 @@ def _round_down(length: float) -> float:
 
 def initial_states(system: System, count: int, seed: int | np.random.Generator = 0) -> Array:
     """Uniform on the box. A larger `count` begins with the same states."""
-    return in_box(system.box, count, np.random.default_rng(seed))
+    return system.domain.sample(count, np.random.default_rng(seed))

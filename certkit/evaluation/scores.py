@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from certkit.errors import InputError
+from certkit.errors import InputError, require_count, require_type
 from certkit.evaluation.episodes import Episodes, simulate
 from certkit.evaluation.protocol import Protocol, choose_protocol, initial_states
 from certkit.graph import Array
@@ -71,6 +71,12 @@ class Score:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The `scores` of `runs` of `episodes` under one `protocol`. Index it by a model's name.
+
+    >>> certkit.evaluate({"lqr": model}, runs=2, episodes=10).to_csv().split(",")[0]
+    'controller'
+    """
+
     protocol: Protocol
     scores: tuple[Score, ...]
     runs: int
@@ -141,10 +147,18 @@ def evaluate(
     """Simulates each model from the same `runs` times `episodes` initial states, uniform on the box.
 
     `progress` is given a model's name and the share of its episodes that is done.
+
+    `models` is one, or a dict of them by name, and `seed` picks the states.
+
+    >>> certkit.evaluate(model, runs=2, episodes=10)["controller"].mean("convergence_rate")
+    1.0
     """
     named = {"controller": models} if isinstance(models, Model) else models
-    if runs < 1 or episodes < 1 or seed < 0:
-        raise InputError("runs and episodes must be 1 or more, and the seed 0 or more")
+    require_type(named, Mapping, "the models", "give a Model, or a dict of them by name")
+    for model in named.values():
+        require_type(model, Model, "a model", "read one with certkit.load_model")
+    for what, count, least in (("runs", runs, 1), ("episodes", episodes, 1), ("the seed", seed, 0)):
+        require_count(count, what, least)
     if runs * episodes > MAX_EPISODES:
         raise InputError(f"{runs:,} runs of {episodes:,} are over {MAX_EPISODES:,} episodes; ask for fewer")
     started, system = time.monotonic(), _common_system(named)

@@ -8,10 +8,10 @@ import numpy as np
 
 from certkit import graph
 from certkit.graph import Array, Node
-from certkit.native.function import Function
-from certkit.proof.equilibrium import find_equilibria
+from certkit.graph.compiled.function import Function
+from certkit.search.equilibria import find_equilibria
+from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
-from certkit.training.sampling import in_box
 
 _SAMPLES = 256
 _TIME_CONSTANTS = 14  # Twice what the slowest mode takes to shrink a thousandfold.
@@ -29,24 +29,20 @@ class TimeScales:
 
 def time_scales(system: System, controller: Node | None) -> TimeScales:
     """Without a controller, a plant's inputs rest at their equilibrium values."""
-    x, n, discrete = system.x, len(system.states), system.time.discrete
+    x, n = system.x, len(system.states)
     if controller is None and system.inputs:
         controller = graph.constant(system.equilibrium_input)
-    loop = system.nominal(system.closed_loop(controller))
-    slopes = graph.jacobian(loop, x)
-    found = find_equilibria(system, loop, slopes, system.equilibrium_state[None])
+    loop = ClosedLoop(system, controller)
+    found = find_equilibria(loop, system.equilibrium_state[None])
     rest = found[0].state if found else system.equilibrium_state
-    poles = _eigenvalues(Function([x], [slopes])(rest[None]), n).ravel()
-    if discrete:
-        poles = np.log(np.where(np.abs(poles) < 1e-3, 1e-3, poles))
+    slopes = Function([x], [system.nominal(loop.jacobian)])(rest[None]).reshape(n, n)
+    poles = system.time.exponents(slopes) if np.isfinite(slopes).all() else np.empty(0)
 
     # With the input held, only the plant's own poles decide whether a step is stable.
-    held = graph.jacobian(system.nominal(system.evolution), x)
-    if controller:
-        (held,) = graph.substitute([held], {system.u: system.clip(controller)})
-    states = in_box(system.box, _SAMPLES, np.random.default_rng(0))
-    samples = Function([x], [loop - x if discrete else loop, held])(states)
-    speeds = np.median(np.nan_to_num(np.abs(samples[:, :n])), axis=0) * 2 / np.ptp(system.box, axis=1)
+    held = system.under(controller, graph.jacobian(system.evolution, x))
+    states = system.domain.sample(_SAMPLES, np.random.default_rng(0))
+    samples = Function([x], [system.nominal(loop.drift), system.nominal(held)])(states)
+    speeds = np.median(np.nan_to_num(np.abs(samples[:, :n])), axis=0) / system.domain.half_widths
     stiffness = float(np.abs(_eigenvalues(samples[:, n:], n)).max(initial=0))
 
     sizes = np.abs(poles)

@@ -33,9 +33,8 @@ def p_value(p: float | None) -> str:
 def describe(protocol: Protocol) -> list[tuple[str, str]]:
     """Labelled lines that say what was simulated and what the metrics mean."""
     system = protocol.system
-    kind = {"continuous": "rk4"}.get(system.time.kind, system.time.kind)
-    length = f"{protocol.steps:,} {kind} steps"
-    if kind != "map" or system.time.sample_time:
+    length = f"{protocol.steps:,} {system.time.step_name} steps"
+    if system.time.sample_time or not system.time.period:
         length += f" of {protocol.step:g}" + (", with the input held" if system.inputs else "")
     for verb, chosen in (("wrapped", system.simulation.wrap), ("clipped", system.simulation.clip)):
         length += f"; {', '.join(system.state_names[index] for index in chosen)} {verb}" if chosen else ""

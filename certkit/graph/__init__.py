@@ -1,6 +1,9 @@
-"""One graph of vector operations, in which dynamics, controllers and certificates are all written."""
+"""One graph of vector operations, in which dynamics, controllers and certificates are all written.
 
-from certkit.graph.derivative import gradient, jacobian
+In the examples, `x` is a state of two entries, and `value` evaluates a graph at x = (3, 4).
+"""
+
+from certkit.graph.derivative import gradient, jacobian, pull_back, push_forward
 from certkit.graph.evaluate import evaluate
 from certkit.graph.exact import exact_values
 from certkit.graph.node import (
@@ -79,6 +82,8 @@ __all__ = [
     "matmul",
     "maximum",
     "minimum",
+    "pull_back",
+    "push_forward",
     "quadratic_form",
     "rational",
     "relu",

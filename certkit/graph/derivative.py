@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation from graphs to graphs."""
+"""Differentiation from graphs to graphs."""
 
 from __future__ import annotations
 
@@ -7,19 +7,29 @@ from collections.abc import Iterator
 import numpy as np
 
 from certkit.graph.node import Node, concat, constant, matmul, take, topological
+from certkit.graph.node import variable as new_variable
 from certkit.graph.operators import OPERATORS
 
 
 def gradient(scalar: Node, variable: Node) -> Node:
-    """The gradient. At a kink its `step` nodes range over every generalised gradient."""
+    """Of `scalar` by `variable`. At a kink its `step` nodes range over every generalised gradient.
+
+    >>> value(graph.gradient(x[0] * x[1], x))
+    [4.0, 3.0]
+    """
     if scalar.size != 1:
         raise ValueError("a gradient needs a scalar")
-    order = topological([scalar])
+    return pull_back(scalar, variable, constant(1.0))
+
+
+def pull_back(vector: Node, variable: Node, weights: Node) -> Node:
+    """J' @ weights, with J the Jacobian of `vector`: reverse mode."""
+    order = topological([vector])
     varying = {variable}
     for node in order:
         if any(arg in varying for arg in node.args):
             varying.add(node)
-    adjoints = {scalar: constant(1.0)}
+    adjoints = {vector: weights}
     for node in reversed(order):
         if node in adjoints and node in varying and node is not variable:
             for arg, term in _pull_back(node, adjoints[node], varying):
@@ -27,8 +37,18 @@ def gradient(scalar: Node, variable: Node) -> Node:
     return adjoints.get(variable) or constant(np.zeros(variable.size))
 
 
+def push_forward(vector: Node, variable: Node, direction: Node) -> Node:
+    """J @ direction. `pull_back` is linear in its weights, so its own is the forward mode."""
+    weights = new_variable("pull_back.weights", vector.size)
+    return pull_back(pull_back(vector, variable, weights), weights, direction)
+
+
 def jacobian(vector: Node, variable: Node) -> Node:
-    """The Jacobian matrix, row by row."""
+    """Of `vector` by `variable`, row by row.
+
+    >>> value(graph.jacobian(x * x, x))
+    [6.0, 0.0, 0.0, 8.0]
+    """
     return concat(gradient(vector[row], variable) for row in range(vector.size))
 
 

@@ -22,7 +22,11 @@ class _Numpy:
 
 
 def evaluate(outputs: Sequence[Node], values: Mapping[Node, ArrayLike] | None = None) -> list[Array]:
-    """The outputs for the given variables, each of shape [..., size]. Undefined entries are NaN or inf."""
+    """The `outputs` for the variables' `values`, each of shape [..., size]. Undefined entries are NaN or inf.
+
+    >>> graph.evaluate([2 * x], {x: [3, 4]})
+    [array([6., 8.])]
+    """
     known = {node: np.asarray(value, dtype=np.float64) for node, value in (values or {}).items()}
     library = _Numpy()
     with np.errstate(all="ignore"):

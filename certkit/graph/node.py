@@ -132,14 +132,22 @@ def _fraction(value: Any) -> Fraction:
 
 
 def constant(values: ArrayLike) -> Node:
-    """Exactly these doubles, flattened row by row."""
+    """Exactly the doubles `values`, flattened row by row.
+
+    >>> value(graph.constant([1, 2]))
+    [1.0, 2.0]
+    """
     data = _reals(values).ravel()
     data.flags.writeable = False
     return Node("constant", (), data.size, data)
 
 
 def rational(value: Fraction | int | str) -> Node:
-    """An exact number, such as the decimal 9.81, which no double equals."""
+    """An exact number: `value` may be the decimal "9.81", which no double equals.
+
+    >>> value(graph.rational("1/4"))
+    [0.25]
+    """
     value = _fraction(value)
     if abs(value) < 2**1000 and Fraction(float(value)) == value:
         return constant(float(value))
@@ -180,6 +188,11 @@ def apply(op: str, *operands: Operand, data: Any = None) -> Node:
 
 
 def take(source: Node, indices: Iterable[int]) -> Node:
+    """The entries of `source` at `indices`.
+
+    >>> value(graph.take(x, [1, 1]))
+    [4.0, 4.0]
+    """
     given = tuple(indices)
     whole = all(kind is int or issubclass(kind, np.integer) for kind in set(map(type, given)))
     chosen = tuple(map(int, given)) if whole else ()
@@ -194,14 +207,22 @@ def take(source: Node, indices: Iterable[int]) -> Node:
 
 
 def concat(parts: Iterable[Operand]) -> Node:
+    """The `parts`, one after another.
+
+    >>> value(graph.concat([x, 1]))
+    [3.0, 4.0, 1.0]
+    """
     args = tuple(as_node(part) for part in parts)
     return args[0] if len(args) == 1 else Node("concat", args, sum(arg.size for arg in args))
 
 
 def matmul(matrix: Operand, vector: Operand, *, transposed: bool = False) -> Node:
-    """`matrix @ vector`, or `matrix.T @ vector`. The matrix is a node too, stored row by row.
+    """`matrix` @ `vector`, or with `transposed` its transpose. The matrix is a node too, stored row by row.
 
-    It may be a variable while it is trained, and must be a `constant` node in anything that is proved.
+    It may be a variable while it is trained, and must be a constant in anything that is proved.
+
+    >>> value(graph.matmul([[1, 2]], x))
+    [11.0]
     """
     vector, weights = as_node(vector), _flattened(matrix)
     shape = (weights.size,) if isinstance(matrix, Node | Fraction) else np.shape(matrix) or (1,)
@@ -224,10 +245,20 @@ def as_matrix(node: Node, weights: Any) -> Any:
 
 
 def total(vector: Node) -> Node:
+    """The sum of the entries of `vector`.
+
+    >>> value(graph.total(x))
+    [7.0]
+    """
     return vector if vector.size == 1 else matmul(np.ones(vector.size), vector)
 
 
 def dot(left: Operand, right: Operand) -> Node:
+    """The inner product of `left` and `right`.
+
+    >>> value(graph.dot(x, x))
+    [25.0]
+    """
     left, right = as_node(left), as_node(right)
     if left.size != right.size:
         raise InputError(f"dot of vectors of sizes {left.size} and {right.size}; give them one size")
@@ -235,6 +266,11 @@ def dot(left: Operand, right: Operand) -> Node:
 
 
 def quadratic_form(matrix: ArrayLike, vector: Node) -> Node:
+    """`vector`' `matrix` `vector`.
+
+    >>> value(graph.quadratic_form([[2, 0], [0, 1]], x))
+    [34.0]
+    """
     image = matmul(matrix, vector)
     if image.size != vector.size:
         raise InputError(f"the matrix is not {vector.size} by {vector.size}; for a diagonal, use numpy.diag")
@@ -266,7 +302,11 @@ def topological(outputs: Iterable[Node]) -> list[Node]:
 
 
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Operand]) -> list[Node]:
-    """`outputs` with some nodes, usually variables, replaced by others of the same size."""
+    """`outputs` with some nodes, usually variables, replaced by the `replacements` of the same size.
+
+    >>> value(graph.substitute([x[0]], {x: 2 * x})[0])
+    [6.0]
+    """
     new = {old: _flattened(value) for old, value in replacements.items()}
     if any(old.size != value.size for old, value in new.items()):
         raise InputError("a replacement differs in size from the node that it replaces; give them one size")

@@ -37,7 +37,12 @@ class Operator:
 
 
 def _unary(op: str) -> Callable[[Operand], Node]:
-    return lambda x: apply(op, x)
+    def function(x: Operand) -> Node:
+        return apply(op, x)
+
+    function.__name__ = name = {"abs": "absolute"}.get(op, op)
+    function.__doc__ = f"{op} of each entry of `x`.\n\n>>> graph.{name}(x)\n<{op}[2]>"
+    return function
 
 
 sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
@@ -47,29 +52,56 @@ _step, _tanh_slope, _square, _reciprocal = map(_unary, ("step", "tanh_slope", "s
 
 
 def minimum(a: Operand, b: Operand) -> Node:
+    """The lesser of `a` and `b`, entry by entry.
+
+    >>> value(graph.minimum(x, 3.5))
+    [3.0, 3.5]
+    """
     return apply("min", a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Node:
+    """The greater of `a` and `b`, entry by entry.
+
+    >>> value(graph.maximum(x, 3.5))
+    [3.5, 4.0]
+    """
     return apply("max", a, b)
 
 
 def atan2(y: Operand, x: Operand) -> Node:
+    """The angle of the point (`x`, `y`). It jumps on the negative axis.
+
+    >>> value(graph.atan2(0, x[0]))
+    [0.0]
+    """
     return apply("atan2", y, x)
 
 
 def clip(x: Operand, low: Operand, high: Operand) -> Node:
-    """Defined where low < high."""
+    """`x`, held from `low` to `high`. Defined where low < high.
+
+    >>> value(graph.clip(x, 0, 3.5))
+    [3.0, 3.5]
+    """
     return apply("clip", x, low, high)
 
 
 def where(test: Operand, positive: Operand, otherwise: Operand) -> Node:
-    """A jump where `test` is zero. A proof needs both branches to be defined."""
+    """`positive` where `test` is, and `otherwise`. It jumps, and a proof needs both branches to be defined.
+
+    >>> value(graph.where(x - 3.5, 1, 0))
+    [0.0, 1.0]
+    """
     return apply("where", test, positive, otherwise)
 
 
 def abs_power(x: Operand, exponent: float) -> Node:
-    """|x| ** exponent for an exponent above 1. Unlike a root, it is differentiable at zero."""
+    """|`x`| to an `exponent` above 1. Unlike a root, it is differentiable at zero.
+
+    >>> value(graph.abs_power(-x[1], 1.5))
+    [8.0]
+    """
     if not exponent > 1:
         raise InputError(
             "abs_power needs an exponent above 1; for a smaller one, write absolute(x) ** exponent"

@@ -6,10 +6,11 @@ keeps the cancellation between paths. The same pass estimates which variable is 
 
 from __future__ import annotations
 
-from certkit.native import program as op
-from certkit.native.compiler import kernel
-from certkit.native.dense import multiply_pairs
-from certkit.native.elementary import TINY
+from certkit.graph.compiled import program as op
+from certkit.graph.compiled.compiler import kernel
+from certkit.graph.compiled.dense import multiply_pairs
+from certkit.graph.compiled.elementary import TINY
+from certkit.graph.compiled.lanes import Vec, Vecs, fma, offset, splat
 from certkit.native.enclosure import (
     ADJOINT,
     BLAME,
@@ -24,7 +25,6 @@ from certkit.native.enclosure import (
     Machine,
     half_width,
 )
-from certkit.native.lanes import Vec, Vecs, fma, offset, splat
 
 
 @kernel

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import replace
 
 import numpy as np
 
+from certkit.clock import OutOfTimeError, until
+from certkit.graph.compiled.threads import run_each
 from certkit.native import rounds
 from certkit.native.branch import DEPTH
 from certkit.native.checkpoint import Checkpoints
@@ -15,7 +18,6 @@ from certkit.native.frame import from_frame
 from certkit.native.job import Job
 from certkit.native.plan import BOXES_BEFORE_PLANNING, Plan, job_for, make_plan
 from certkit.native.subdivision import Recorder
-from certkit.native.threads import run_each
 from certkit.query import Clock, Outcome, Progress, Query
 from certkit.runner import Runner
 
@@ -39,16 +41,17 @@ class NativeBackend:
         recorder, gauge = None if resumed else Recorder(), _Gauge(query.name, plan.state.boxes)
         job = job if plan.frame is None else job_for(query, plan.frame, floor, gap)
         try:
-            while not plan.state.is_finished(job) and clock.remaining > 0:
-                if plan.is_final or plan.state.boxes < BOXES_BEFORE_PLANNING:
-                    plan = self._after_round(query, job, plan, recorder, clock)
-                else:
-                    plan = make_plan(query, job, plan.state, clock) or plan
-                    if plan.frame is not None:
-                        job, recorder = job_for(query, plan.frame, floor, gap), None
-                clock.report(gauge.read(job, plan.state))
-                if files and files.is_due() and time.monotonic() - started > _SECONDS_WORTH_SAVING:
-                    files.save(fingerprint, plan)
+            with contextlib.suppress(OutOfTimeError), until(clock.deadline):
+                while not plan.state.is_finished(job) and clock.remaining > 0:
+                    if plan.is_final or plan.state.boxes < BOXES_BEFORE_PLANNING:
+                        plan = self._after_round(query, job, plan, recorder, clock)
+                    elif (planned := make_plan(query, job, plan.state)).frame is None:
+                        plan = planned
+                    else:
+                        job, plan, recorder = job_for(query, planned.frame, floor, gap), planned, None
+                    clock.report(gauge.read(job, plan.state))
+                    if files and files.is_due() and time.monotonic() - started > _SECONDS_WORTH_SAVING:
+                        files.save(fingerprint, plan)
         finally:
             if files and time.monotonic() - started > _SECONDS_WORTH_SAVING:
                 files.save(fingerprint, plan)

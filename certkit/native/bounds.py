@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from certkit import graph
+from certkit.clock import check_time, deadline, until
 from certkit.graph import Array, Node
+from certkit.graph.compiled.program import boxes_a_task, lower
+from certkit.graph.compiled.threads import run_all
 from certkit.native.branch import enclose_boxes
 from certkit.native.enclosure import allocate_memory
-from certkit.native.program import lower
-from certkit.native.threads import run_all
 
 _BOXES_A_TASK = 256
 
@@ -39,16 +40,17 @@ class Bounds:
     def __call__(self, low: Array, high: Array) -> Enclosures:
         """For boxes given by rows of low ends and rows of high ends."""
         program, boxes = self._program, np.ascontiguousarray(np.hstack([low, high]), dtype=np.float64)
-        n = program.inputs
+        n, end, count = program.inputs, deadline(), min(_BOXES_A_TASK, boxes_a_task(program))
         if boxes.shape[1] != 2 * n:
             raise ValueError(f"expected boxes in {n} variables")
         results = np.empty((len(boxes), len(program.ends), 4 + n * (n + 3) // 2 + n))
 
         def run(begin: int) -> None:
-            part = slice(begin, begin + _BOXES_A_TASK)
+            check_time(end)
+            part = slice(begin, begin + count)
             enclose_boxes(program, allocate_memory(program), boxes[part], results[part])
 
-        run_all(run, range(0, len(boxes), _BOXES_A_TASK))
+        run_all(run, range(0, len(boxes), count))
         defined = np.isfinite(results[..., :3]).all(axis=-1)
         least, most = np.where(defined, results[..., 0], -np.inf), np.where(defined, results[..., 1], np.inf)
         return Enclosures(least, most, results[..., 2], results[..., 3:-n], results[..., -n:])
@@ -58,7 +60,8 @@ def constant_bounds(constant: Node) -> Array:
     """A row (low, high) for each entry of a constant graph: adjacent doubles, where it is rational."""
     exact = graph.exact_values(constant)
     origin = np.zeros((1, 1))
-    enclosures = Bounds([graph.variable("unused", 1)], [constant])(origin, origin)
+    with until(np.inf):
+        enclosures = Bounds([graph.variable("unused", 1)], [constant])(origin, origin)
     rows = np.stack([enclosures.low[0], enclosures.high[0]], axis=1)
     for row, value in zip(rows, exact, strict=True):
         if value is not None and np.isfinite(row).all():

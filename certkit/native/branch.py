@@ -13,11 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from certkit.claim import ABOVE, BELOW, EXCLUDED, NEGATIVE, SPLIT, WITH_EXCLUDED, WITH_LOWER, WITH_UPPER
 from certkit.graph import Array
+from certkit.graph.compiled.compiler import entry_point, kernel
+from certkit.graph.compiled.elementary import TINY, UNIT
+from certkit.graph.compiled.lanes import (
+    LANES,
+    Vec,
+    Vecs,
+    as_doubles,
+    as_vecs,
+    fma,
+    lane,
+    pointer,
+    select,
+    splat,
+)
+from certkit.graph.compiled.program import Indices, Program
 from certkit.native.adjoint import remainder
-from certkit.native.compiler import entry_point, kernel
-from certkit.native.elementary import TINY, UNIT
 from certkit.native.enclosure import (
     MIDDLE,
     RADIUS,
@@ -29,8 +41,7 @@ from certkit.native.enclosure import (
     set_box,
     upper_bound,
 )
-from certkit.native.lanes import LANES, Vec, Vecs, as_doubles, as_vecs, fma, lane, pointer, select, splat
-from certkit.native.program import Indices, Program
+from certkit.query import ABOVE, BELOW, EXCLUDED, NEGATIVE, SPLIT, WITH_EXCLUDED, WITH_LOWER, WITH_UPPER
 
 # A row of the stack: these fields, the low ends, then the high ends. LEAST bounds the band from below, KEY
 # orders the search, ORIGIN is twice the parent's number plus the side, and LOOSENESS is how many times too

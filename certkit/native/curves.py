@@ -11,10 +11,10 @@ from __future__ import annotations
 
 import math
 
-from certkit.native import program as op
-from certkit.native.compiler import kernel
-from certkit.native.elementary import TINY, UNIT, VALUE_ERROR
-from certkit.native.lanes import Mask, Vec, Vecs, fma, select, splat, sqrt
+from certkit.graph.compiled import program as op
+from certkit.graph.compiled.compiler import kernel
+from certkit.graph.compiled.elementary import TINY, UNIT, VALUE_ERROR
+from certkit.graph.compiled.lanes import Mask, Vec, Vecs, fma, select, splat, sqrt
 
 SAMPLES = 5
 _NODE = float.fromhex("0x1.bb67ae8584caap-1")  # sqrt(3) / 2, in whatever mode this is imported.

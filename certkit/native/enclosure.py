@@ -18,13 +18,24 @@ import math
 from typing import NamedTuple
 
 from certkit.graph import Array
-from certkit.native import program as op
-from certkit.native.compiler import kernel
+from certkit.graph.compiled import program as op
+from certkit.graph.compiled.compiler import kernel
+from certkit.graph.compiled.dense import ROWS, WIDTH, multiply, multiply_pairs
+from certkit.graph.compiled.elementary import TINY, UNIT, apply_in_place
+from certkit.graph.compiled.lanes import (
+    Pointer,
+    Vec,
+    Vecs,
+    allocate,
+    as_vecs,
+    fma,
+    offset,
+    pointer,
+    select,
+    splat,
+)
+from certkit.graph.compiled.program import Program
 from certkit.native.curves import SAMPLES, fit, write_abscissae
-from certkit.native.dense import ROWS, WIDTH, multiply, multiply_pairs
-from certkit.native.elementary import TINY, UNIT, apply_in_place
-from certkit.native.lanes import Pointer, Vec, Vecs, allocate, as_vecs, fma, offset, pointer, select, splat
-from certkit.native.program import Program
 
 # A slot: these fields, then the coefficients in the order of the basis. LINEAR and QUADRATIC are sums of
 # the magnitudes of coefficients. SLOPE weighs the operand's remainder in a function of one variable.

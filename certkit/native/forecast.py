@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from certkit.clock import OutOfTimeError, deadline
 from certkit.graph import Array
+from certkit.graph.compiled.lanes import LANES
+from certkit.graph.compiled.threads import run_each
 from certkit.native.branch import ENDS, LEAST, LOOSENESS, ONE_LEVEL, ORIGIN
 from certkit.native.job import Job, Task
-from certkit.native.lanes import LANES
-from certkit.native.threads import run_all
 
 _BOXES_A_TASK = 16 * LANES
 _MOST_LEVELS = 150
@@ -40,10 +41,10 @@ def forecast(job: Job, pool: Array, level: float, population: int) -> Forecast:
         seen_weights.append(weights)
         # ORIGIN comes back in the log, from which each child finds its parent's weight.
         pool[:, ORIGIN] = np.arange(len(pool))
-        starts = range(0, len(pool), _BOXES_A_TASK)
-        reports = run_all(
-            job, [Task(pool[k : k + _BOXES_A_TASK], level, _BOXES_A_TASK, ONE_LEVEL) for k in starts]
-        )
+        count = min(_BOXES_A_TASK, job.largest_budget // LANES * LANES)
+        tasks = [Task(pool[k : k + count], level, count, ONE_LEVEL) for k in range(0, len(pool), count)]
+        if (reports := run_each(job, tasks, deadline())) is None:
+            raise OutOfTimeError
         parents = np.concatenate([r.log[r.open_boxes[:, ORIGIN].astype(int) // 2, 0] for r in reports])
         lowest = min(reports, key=lambda report: report.level)
         level, suspect = (lowest.level, lowest.suspect) if lowest.level < level else (level, suspect)

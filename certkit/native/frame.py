@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from certkit import graph
 from certkit.graph import Array, Node
-from certkit.native.function import Function
+from certkit.graph.compiled.function import Function
 from certkit.query import Box, Query
 
 _PADDING = 1 + 2.0**-30
+_MOST_SAMPLED_ENTRIES = 2_000_000
 
 
 def free_states(query: Query) -> NDArray[np.bool_]:
@@ -84,6 +85,8 @@ def propose(query: Query, frame: Array | None, typical: Array) -> Iterator[Array
     """Frames along the directions in which goal and band bend, on typical boxes of a search in `frame`."""
     free, half = free_states(query), _middle_and_half(query)[1]
     low, high = np.hsplit(typical, 2)
+    # Each Hessian takes the square of the number of states in samples.
+    low, high = (ends[: max(20, _MOST_SAMPLED_ENTRIES // len(free) ** 3)] for ends in (low, high))
     centres = from_frame(query, frame, 0.5 * (low + high))
     reach = np.exp(np.log((high - low)[:, free] / (half if frame is None else 1)).mean(axis=1))
     spread = np.cov((centres[:, free] / half).T)

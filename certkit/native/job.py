@@ -11,14 +11,12 @@ import numpy as np
 
 from certkit import graph
 from certkit.graph import Array
+from certkit.graph.compiled.program import Indices, Program, boxes_a_task, lower
 from certkit.native import branch
 from certkit.native.enclosure import allocate_memory
-from certkit.native.program import Indices, Program, lower, work_per_box
 from certkit.query import Query
 from certkit.source import SOURCE_DIGEST
 
-# In multiplications: about a tenth of a second.
-_WORK_A_TASK = 3_000_000_000
 _workspace = threading.local()
 
 
@@ -65,9 +63,7 @@ class Job:
 
     @property
     def largest_budget(self) -> int:
-        n = self.program.inputs
-        work = work_per_box(self.program) * ((n + 1) * (n + 2) // 2 + 4)
-        return min(max(_WORK_A_TASK // work, 64), 2**15)
+        return min(boxes_a_task(self.program), 2**15)
 
     def fingerprint(self, level: float) -> str:
         """Differs between any two searches that could end differently, and between any two certkits."""

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from certkit.errors import TooLargeError
 from certkit.graph import Array
 from certkit.native.forecast import Forecast, forecast
 from certkit.native.frame import free_states, from_frame, in_frame, propose
 from certkit.native.job import Job
 from certkit.native.rounds import State
-from certkit.query import Clock, Query
+from certkit.query import Query
 
 BOXES_BEFORE_PLANNING = 60_000
 _POPULATION, _REFINEMENTS = 1024, 2
@@ -32,8 +33,7 @@ def job_for(query: Query, frame: Array | None, floor: float, gap: float) -> Job:
     return Job.of(query if frame is None else in_frame(query, frame), floor, gap)
 
 
-def make_plan(query: Query, job: Job, state: State, clock: Clock) -> Plan | None:
-    """None if time runs out."""
+def make_plan(query: Query, job: Job, state: State) -> Plan:
     if free_states(query).sum() < 3:
         return Plan(state, None, True)
     level, suspect, spent = state.level, state.suspect, state.boxes
@@ -50,11 +50,9 @@ def make_plan(query: Query, job: Job, state: State, clock: Clock) -> Plan | None
     for _ in range(_REFINEMENTS):
         earlier, to_beat = best, best.boxes / _WORTHWHILE_GAIN
         for frame in propose(query, best_frame, best.typical) if best.boxes > _WORTHWHILE_BOXES else ():
-            if clock.remaining <= 0:
-                return None
             try:
                 framed = job_for(query, frame, job.floor, job.gap)
-            except np.linalg.LinAlgError:
+            except (np.linalg.LinAlgError, TooLargeError):
                 continue
             if level >= job.floor and (found := sample(framed, framed.root, frame)).boxes < to_beat:
                 best, best_frame, best_job, to_beat = found, frame, framed, found.boxes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from certkit.claim import SPLIT
+from certkit.graph.compiled.program import Indices
 from certkit.native.branch import preorder
-from certkit.native.program import Indices
+from certkit.query import SPLIT
 
 # A larger tree is not kept, so that memory stays bounded.
 MAX_RECORDED_BOXES = 2_000_000

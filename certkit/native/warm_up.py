@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from certkit import graph
+from certkit.clock import until
+from certkit.graph.compiled.compiler import on_compilation
+from certkit.graph.compiled.function import Function
 from certkit.native.backend import NativeBackend
 from certkit.native.bounds import Bounds
-from certkit.native.compiler import on_compilation
-from certkit.native.function import Function
 from certkit.query import Box, Clock, Progress, Query
 
 
 def warm_up(report: Callable[[Progress], None]) -> None:
-    with on_compilation(lambda: report(Progress("compiling the verifier (first run only)"))):
+    with on_compilation(lambda: report(Progress("compiling the verifier (first run only)"))), until(math.inf):
         _run_each_kernel()
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from onnx import TensorProto
 
 from certkit.graph import Array
-from certkit.onnx import conditions
-from certkit.onnx.conditions import Condition
+from certkit.onnx import predicates
+from certkit.onnx.predicates import Predicate
 from certkit.onnx.tensor import Refusal, Tensor, from_numbers, real
 
 
@@ -56,12 +56,12 @@ def check_range(numbers: Any, kind: int) -> None:
 def cast(x: Any, *, types: tuple[int, ...], to: int, saturate: int = 1, round_mode: str = "up") -> Any:
     """`saturate` and `round_mode` only concern 8-bit types, which are refused."""
     if to in REALS:
-        return conditions.indicator(x) if isinstance(x, Condition) else _to_real(x, types[0], to)
-    if isinstance(x, Condition) and to == TensorProto.BOOL:
+        return predicates.indicator(x) if isinstance(x, Predicate) else _to_real(x, types[0], to)
+    if isinstance(x, Predicate) and to == TensorProto.BOOL:
         return x
-    numbers = x.stored if isinstance(x, Tensor) else None if isinstance(x, Condition) else x
+    numbers = x.stored if isinstance(x, Tensor) else None if isinstance(x, Predicate) else x
     if to == TensorProto.BOOL:
-        return conditions.negation(conditions.equal(x, 0.0)) if numbers is None else np.asarray(numbers != 0)
+        return predicates.negation(predicates.equal(x, 0.0)) if numbers is None else np.asarray(numbers != 0)
     if numbers is None:
         raise Refusal("it rounds a computed value to an integer; a proof needs a continuous action")
     check_range(numbers, to)

@@ -31,6 +31,11 @@ def model_from_torch(
     """The modules as they act on each row of a batch. They are left as they were.
 
     The policy is wired by the system's `[policy]` table. The certificate reads the raw state.
+
+    `policy` is wired to `system` by its `[policy]` table, and `certificate` reads the state.
+
+    >>> certkit.model_from_torch("pendulum", policy=torch.nn.Linear(2, 1)).controller.size
+    1
     """
     plant = load_system(system)
     if (policy is None) == bool(plant.inputs):

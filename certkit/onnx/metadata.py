@@ -6,10 +6,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from certkit.claim import Claim, Proof
+from onnx import ModelProto
+
+from certkit.claims import Claim
+from certkit.claims.proof import Proof
 from certkit.errors import InputError
 from certkit.model import Model
-from certkit.onnx.schema import ModelProto
 from certkit.onnx.source import quoted
 from certkit.store import records
 from certkit.system.load import parse_system
@@ -58,7 +60,7 @@ class Metadata:
     def system(self) -> System:
         if not self.wired:
             raise InputError(f"{self._path} does not say which system it is for; give one with --system")
-        return parse_system(self._field("system"), f"{self._path} (embedded system)")
+        return parse_system(self._field("system"), f"{self._path} (embedded system)", stored=True)
 
     def check_names(self, system: System) -> None:
         for key, names in (("states", system.state_names), ("inputs", system.input_names)):

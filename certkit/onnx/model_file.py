@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from onnx import helper
+
 from certkit.certificate import Certificate
-from certkit.claim import Proof
+from certkit.claims.proof import Proof
 from certkit.errors import InputError
 from certkit.files import PathLike, write_atomically
 from certkit.float_mode import standard_floats
@@ -17,6 +19,7 @@ from certkit.onnx.metadata import Metadata, describe
 from certkit.onnx.network import inputs_of, output_graph
 from certkit.onnx.source import MAX_FILE_BYTES, MAX_NODES, load_message, quoted
 from certkit.onnx.trace import Tracer
+from certkit.onnx.writer import build_message
 from certkit.system.load import load_system
 from certkit.system.system import System
 
@@ -29,6 +32,8 @@ def read_model(
     tracer, metadata = _open(path)
     plant = metadata.system() if system is None else load_system(system)
     metadata.check_names(plant)
+    if metadata.wired and system is not None and plant.policy.is_given:
+        metadata.system().require_same_wiring(plant, str(path))
     output = _policy_output(tracer, plant, metadata.wired)
     controller = None if output is None else _controller(tracer, output, plant, metadata.wired)
     if lyapunov is not None:
@@ -60,10 +65,6 @@ def read_proof(path: PathLike) -> Proof | None:
 @standard_floats
 def write_model(model: Model, path: PathLike, *, proof: Proof | None = None, overwrite: bool = False) -> None:
     """Writes the clipped controller as `u` and the certificate as `V`, with the system and the claim."""
-    from onnx import helper  # Slow to import, and reading does without it.
-
-    from certkit.onnx.writer import build_message
-
     outputs = {}
     if model.controller:
         outputs["u"] = model.system.clip(model.controller)

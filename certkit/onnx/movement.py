@@ -10,7 +10,7 @@ import numpy as np
 
 from certkit import graph
 from certkit.onnx.arithmetic import all_integers
-from certkit.onnx.conditions import Condition
+from certkit.onnx.predicates import Predicate
 from certkit.onnx.tensor import (
     MAX_COMPUTED_ENTRIES,
     MAX_PIECES,
@@ -27,7 +27,7 @@ from certkit.onnx.tensor import (
 
 
 def move(value: Any, rearrange: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Tensor | Condition):
+    if isinstance(value, Tensor | Predicate):
         return value.moved(rearrange)
     return np.asarray(rearrange(value))
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from certkit import graph
-from certkit.onnx import arithmetic, conditions, elements, layers, movement
+from certkit.onnx import arithmetic, elements, layers, movement, predicates
 from certkit.onnx.arithmetic import binary, unary
 from certkit.onnx.layers import folded, reduction
 from certkit.onnx.tensor import elementwise
@@ -78,15 +78,15 @@ READERS: dict[str, Callable[..., Any]] = {
     "Gelu": arithmetic.gelu,
     "HardSigmoid": arithmetic.hard_sigmoid,
     "Swish": arithmetic.swish,
-    "Greater": conditions.greater,
-    "GreaterOrEqual": conditions.at_least,
-    "Less": conditions.less,
-    "LessOrEqual": conditions.at_most,
-    "Equal": conditions.equal,
-    "Not": conditions.negation,
-    "And": conditions.both,
-    "Or": conditions.either,
-    "Where": conditions.where,
+    "Greater": predicates.greater,
+    "GreaterOrEqual": predicates.at_least,
+    "Less": predicates.less,
+    "LessOrEqual": predicates.at_most,
+    "Equal": predicates.equal,
+    "Not": predicates.negation,
+    "And": predicates.both,
+    "Or": predicates.either,
+    "Where": predicates.where,
     "MatMul": layers.matmul,
     "Gemm": layers.gemm,
     "Conv": layers.conv,

@@ -11,8 +11,8 @@ import torch
 from torch.fx.node import map_aggregate
 
 from certkit import graph
-from certkit.onnx import arithmetic, conditions, layers, movement
-from certkit.onnx.conditions import Condition
+from certkit.onnx import arithmetic, layers, movement, predicates
+from certkit.onnx.predicates import Predicate
 from certkit.onnx.table import READERS
 from certkit.onnx.tensor import Refusal, Tensor, align, check_size, elementwise, from_numbers, real
 
@@ -49,7 +49,7 @@ def apply_operator(target: Any, args: Any, kwargs: dict[str, Any], example: Any)
         # The readers know no types, but torch converts, as in sum(dtype=int) or True + True.
         return (
             result
-            if isinstance(result, Condition) and example.dtype == torch.bool
+            if isinstance(result, Predicate) and example.dtype == torch.bool
             else _converted(result, example)
         )
     return result
@@ -93,7 +93,7 @@ def _operand(value: Any) -> Any:
 
 def _converted(x: Any, example: Any) -> Any:
     if example.is_floating_point():
-        x = conditions.indicator(x) if isinstance(x, Condition) else real(x)
+        x = predicates.indicator(x) if isinstance(x, Predicate) else real(x)
         if x.stored is None:
             return x
         # A weight that is cast to a shorter type is another weight.
@@ -106,7 +106,7 @@ def _converted(x: Any, example: Any) -> Any:
 
 def _moved(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Lets torch itself move the indices. As doubles, they are told apart from integer arguments."""
-    if isinstance(args[0], Condition):
+    if isinstance(args[0], Predicate):
         if any(word in str(target) for word in ("put", "scatter", ".copy")):
             raise Refusal("it writes into the result of a comparison; use torch.where")
         return args[0].moved(lambda index: _moved(target, (index, *args[1:]), kwargs))
@@ -122,7 +122,7 @@ def _moved(target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     def unwrapped(arg: Any) -> Any:
         if isinstance(arg, Tensor):
             return torch.tensor(next(remaining), dtype=torch.float64)
-        if isinstance(arg, Condition):
+        if isinstance(arg, Predicate):
             raise Refusal("it selects entries by their values; use torch.where")
         return torch.tensor(arg) if isinstance(arg, np.ndarray) else arg
 
@@ -164,7 +164,7 @@ def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     smooth = elementwise(lambda v: graph.softplus(v) if beta == 1 else graph.softplus(beta * v) / beta, x)
     if threshold >= 20:
         return smooth
-    return conditions.where(conditions.greater(elementwise(lambda v: beta * v, x), threshold), x, smooth)
+    return predicates.where(predicates.greater(elementwise(lambda v: beta * v, x), threshold), x, smooth)
 
 
 def _batch_norm(x: Tensor, scale: Any, bias: Any, mean: Any, variance: Any, _: float, eps: float) -> Any:

@@ -15,8 +15,8 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from certkit.errors import InputError
 from certkit.graph import Node
-from certkit.onnx.conditions import Condition
 from certkit.onnx.elements import HALVES, REALS, check_range, narrows
+from certkit.onnx.predicates import Predicate
 from certkit.onnx.schema import domain_of, opsets_of, result_type
 from certkit.onnx.source import quoted
 from certkit.onnx.table import DISCRETE, MOVING, RANDOM, READERS, SINGLE_PRECISION_ONLY
@@ -174,7 +174,7 @@ class Tracer:
             entries = 0 if arg is None else math.prod(arg.shape)
             self._spend(
                 _GRAPH_NODE
-                + entries * (_CHOICE if isinstance(arg, Condition) else _SLOW.get(node.op_type, 1))
+                + entries * (_CHOICE if isinstance(arg, Predicate) else _SLOW.get(node.op_type, 1))
             )
         result = reader(*args, **attributes)
         return result if isinstance(result, tuple) else (result,)
@@ -227,7 +227,7 @@ class Tracer:
                     waiting.extend(node.args)
                     self._spend(_GRAPH_NODE + node.size * (1 if node.op == "constant" else _COMPUTED_ENTRY))
             return value
-        if not isinstance(value, Condition):
+        if not isinstance(value, Predicate):
             value = np.asarray(value)
             if value.dtype.kind not in "iub":
                 raise Refusal("its inputs are missing or of the wrong type")

@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from certkit import graph
 from certkit.graph import Node
-from certkit.onnx.conditions import arctangent_by_cases
+from certkit.onnx.predicates import arctangent_by_cases
 from certkit.onnx.table import SINGLE_PRECISION_ONLY
 from certkit.onnx.trace import PRODUCER
 

@@ -34,7 +34,7 @@ class SmtBackend(ABC):
 
     def search(self, query: Query, floor: float, gap: float, clock: Clock) -> Outcome:
         with closing(SolverProcess(self.module)) as process:
-            search = _Search(self, process, query, clock)
+            search = _Bisection(self, process, query, clock)
             try:
                 search.run(floor, gap)
             except TimeoutError:
@@ -44,7 +44,7 @@ class SmtBackend(ABC):
         return Outcome(search.proved, search.suspect, search.boxes, timed_out=search.timed_out)
 
 
-class _Search:
+class _Bisection:
     """`proved` only ever moves after an "unsat", so it is right whenever the search is cut short."""
 
     def __init__(self, backend: SmtBackend, process: SolverProcess, query: Query, clock: Clock) -> None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
 
-from certkit.claim import Proof
+from certkit.claims.proof import Proof
+from certkit.claims.statement import state_claim
 from certkit.errors import InputError
+from certkit.float_mode import standard_floats
 from certkit.model import Model
-from certkit.proof.conditions import queries, unmet_premise
-from certkit.proof.loop import Loop
 from certkit.smt import smtlib
 from certkit.smt.violation import Violations
 
@@ -17,14 +16,15 @@ SMT2_FORMAT = 1
 _REMEDY = "run `certkit verify MODEL --out certificate.json` and export that file"
 
 
+@standard_floats
 def to_smt2(model: Model, proof: Proof | None) -> str:
     """One `check-sat` for each query of `model.claim`. The claim holds if every answer is "unsat"."""
     claim, local = model.claim, proof.local if proof else None
     if claim is None or model.certificate is None:
         raise InputError(f"the model has no claim to write as SMT-LIB; {_REMEDY}")
-    loop = Loop(model)
+    loop = model.lyapunov_loop
     # The script would otherwise be unsatisfiable for a claim that is false.
-    if premise := unmet_premise(loop, claim, local):
+    if premise := claim.unmet_premise(loop, local):
         raise InputError(f"the model's claim cannot be written as SMT-LIB, since {premise}; {_REMEDY}")
     system = model.system
     names = [*system.state_names, *(axis.name for axis in system.uncertain)]
@@ -32,12 +32,13 @@ def to_smt2(model: Model, proof: Proof | None) -> str:
     lines = [
         f"; certkit SMT-LIB export, format {SMT2_FORMAT}",
         f"; system: {json.dumps(system.name)}",
-        f"; claim: {json.dumps(asdict(claim))}",
+        f"; claim: {json.dumps(claim.to_dict())}",
+        f"; statement: {json.dumps(str(state_claim(system, claim)))}",
         *(f"; x{index}: {json.dumps(name)}" for index, name in enumerate(names)),
         "; Each check-sat asks for a violation. The claim holds if every answer is unsat.",
         "(set-logic ALL)",
     ]
-    for query in queries(loop, claim, local):
+    for query in claim.queries(loop, local):
         violations = Violations(query)
         cases = violations.of_band() + violations.of_goal(query.lower, query.upper)
         body = smtlib.commands(violations.formula.asking(cases))

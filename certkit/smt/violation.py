@@ -13,6 +13,7 @@ from flint import arb
 
 from certkit import graph
 from certkit.graph import OPERATORS, Node
+from certkit.graph.symbolic import to_sympy
 from certkit.query import Query
 from certkit.smt.formula import (
     TRANSCENDENTAL,
@@ -25,7 +26,6 @@ from certkit.smt.formula import (
     number,
     subterms,
 )
-from certkit.smt.symbolic import to_sympy
 
 _EXPANDED = {"tan", "asin", "acos", "where"}
 _OPERATORS = {"Add": "+", "Mul": "*", "Pow": "^", "Min": "min", "Max": "max", "Abs": "abs", "sign": "sign"}

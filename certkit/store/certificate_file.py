@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from certkit.certificate import Certificate
-from certkit.claim import Proof
+from certkit.claims.proof import Proof
 from certkit.errors import InputError
 from certkit.files import read_text, write_atomically
 from certkit.float_mode import standard_floats
@@ -128,7 +128,7 @@ def _check_format(document: Any, origin: str) -> None:
 
 
 def _model(file: CertificateFile, stored_claim: Any, origin: str) -> Model:
-    system = parse_system(file.system, f"the system in {origin}")
+    system = parse_system(file.system, f"the system in {origin}", stored=True)
     if (file.states, file.inputs) != (system.state_names, system.input_names):
         raise InputError(f"{origin}: its state or input names are not its system's, in order; {REMEDY}")
     claim = records.claim_from_json(stored_claim, origin) if file.claim else None

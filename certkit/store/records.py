@@ -6,11 +6,12 @@ import base64
 import json
 import zlib
 from dataclasses import asdict
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from certkit.claim import Claim, ClaimKind, LocalArgument, Matrix, Proof
+from certkit.claims import CLAIMS, Claim
+from certkit.claims.proof import LocalArgument, Matrix, Proof
 from certkit.errors import InputError
 from certkit.store.whole import Whole
 
@@ -29,7 +30,7 @@ class Record(BaseModel):
 class ClaimRecord(Record):
     """Every trajectory from {x in the box : V(x) <= level} stays there and does what `kind` says."""
 
-    kind: ClaimKind
+    kind: Literal[tuple(CLAIMS.classes)]  # type: ignore[valid-type]
     level: float
     equilibrium: list[float] = Field(description="The centre of the target.")
     trapping_level: float
@@ -111,8 +112,7 @@ def claim_from_json(data: Any, origin: str = "the stored claim") -> Claim:
     eps, enclosure = record.eps, record.equilibrium_enclosure
     if any(part is not None and len(part) != len(record.equilibrium) for part in (eps, enclosure)):
         raise InputError(f"{origin}: the claim's vectors differ in length; {REMEDY}")
-    return Claim(
-        record.kind,
+    return CLAIMS[record.kind](
         record.level,
         record.trapping_level,
         tuple(record.equilibrium),

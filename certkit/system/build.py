@@ -6,24 +6,24 @@ from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
 from certkit.system import tables
-from certkit.system.equilibrium import declared_equilibrium
+from certkit.system.declared_equilibrium import declared_equilibrium
+from certkit.system.domain import Axis
 from certkit.system.expression import outputs_in, parse_expression
-from certkit.system.names import canonical
 from certkit.system.scope import Scope
-from certkit.system.system import Axis, PolicyWiring, Requirements, Simulation, System, TimeModel
+from certkit.system.system import PolicyWiring, Requirements, Simulation, System
 from certkit.system.terms import Terms, by_position, located, position
+from certkit.system.time import TIME_MODELS, TimeModel
 
 
-def build_system(file: tables.SystemFile, text: str) -> System:
-    terms = Terms(file)
+def build_system(file: tables.SystemFile, text: str, stored: bool) -> System:
+    terms = Terms(file, stored)
     n = len(terms.states)
     with located("[time]"):
         time = _time_model(file.time, terms)
     dynamics = _dynamics(file, terms.actual)
     _refuse_lost_uncertainty(file, terms)
     residuals = _dynamics(file, terms.nominal) if terms.uncertain else dynamics
-    if time.kind == "map":
-        residuals = [row - graph.variable("x", n)[index] for index, row in enumerate(residuals)]
+    residuals = [time.rest_condition(graph.variable("x", n)[k], row) for k, row in enumerate(residuals)]
     with located("[equilibrium]"):
         equilibrium = declared_equilibrium(file.equilibrium, terms, residuals)
     with located("[cost] running"):
@@ -39,10 +39,11 @@ def build_system(file: tables.SystemFile, text: str) -> System:
         equilibrium_input=equilibrium[n:],
         uncertain=terms.uncertain,
         time=time,
-        policy=_policy(file.policy, terms, dynamics),
+        policy=_policy(file.policy, terms),
         require=_requirements(file.require, terms),
         cost=cost,
         simulation=_simulation(file.simulation, terms, time),
+        nominal_uses=terms.nominal_uses,
     )
 
 
@@ -74,25 +75,16 @@ def _refuse_lost_uncertainty(file: tables.SystemFile, terms: Terms) -> None:
 
 
 def _time_model(table: tables.Time, terms: Terms) -> TimeModel:
-    if table.sample_time is None:
-        if table.model in ("euler", "rk4"):
-            raise InputError(f"the model {table.model!r} needs the length of its step; add sample_time")
-        return TimeModel(table.model or "continuous")
-    if table.model in (None, "continuous"):
-        raise InputError(
-            'sample_time needs a discrete model; add model = "rk4" or "euler" to step a differential '
-            'equation, or "map" if [dynamics] gives the next state'
-        )
-    assert table.model is not None
     with located("sample_time"):
-        return TimeModel(table.model, terms.positive(table.sample_time))
+        sample_time = None if table.sample_time is None else terms.positive(table.sample_time)
+    return TIME_MODELS[table.model](sample_time)
 
 
-def _policy(table: tables.Policy, terms: Terms, dynamics: list[Node]) -> PolicyWiring:
+def _policy(table: tables.PolicyTable, terms: Terms) -> PolicyWiring:
     observation = action = None
     if table.observation:
         with located("[policy] observation"):
-            observation = _wiring(table.observation, terms, None, dynamics)
+            observation = _wiring(table.observation, terms, None)
     if table.action:
         with located("[policy] action"):
             if len(table.action) != len(terms.inputs):
@@ -102,24 +94,15 @@ def _policy(table: tables.Policy, terms: Terms, dynamics: list[Node]) -> PolicyW
             size = max(map(outputs_in, table.action))
             if not size:
                 raise InputError("the network's output is never used; write y[0] for its first entry")
-            action = _wiring(table.action, terms, graph.variable("y", size), dynamics)
+            action = _wiring(table.action, terms, graph.variable("y", size))
     return PolicyWiring(observation, action, table.output)
 
 
-def _wiring(expressions: list[str], terms: Terms, outputs: Node | None, dynamics: list[Node]) -> Node:
+def _wiring(expressions: list[str], terms: Terms, outputs: Node | None) -> Node:
     vector = graph.concat(parse_expression(each, terms.nominal, outputs) for each in expressions)
     if graph.variable("u", len(terms.inputs)) in graph.topological([vector]):
         raise InputError("this depends on an input, which the policy has yet to give; use the states")
-    # A nominal value serves as the controller's model of the plant. Anything else is meant as noise or as an
-    # uncertain gain, which the claim would list although no proof had covered it.
-    used = terms.uncertain_in(expressions, outputs)
-    plant = set(graph.topological(dynamics)) if used else set()
-    for axis in terms.uncertain:
-        if axis.name in used and (axis.varies or terms.actual.names[canonical(axis.name)] not in plant):
-            raise InputError(
-                f"the policy sees only the nominal value of {axis.name!r}, so a proof would not cover its "
-                "range here; write its effect in [dynamics], or use a fixed number"
-            )
+    terms.require_certain("the controller", expressions, outputs)
     return vector
 
 
@@ -130,11 +113,13 @@ def _requirements(table: tables.Require, terms: Terms) -> Requirements:
         for index, ends in by_position(table.initial, names, "a state").items():
             state = terms.states[index]
             initial[index] = Axis(state.name, terms.constant(ends[0]), terms.constant(ends[1]), state.unit)
+            terms.note_nominal("[require]", ends)
             low, high = terms.ends(initial[index])
             if low > high:
                 raise InputError(f"the range of {state.name} is empty; write [low, high]")
     with located("[require] settle"):
         distances = by_position(table.settle, names, "a state")
+        terms.note_nominal("[require]", distances.values())
         return Requirements(initial, {index: terms.positive(each) for index, each in distances.items()})
 
 
@@ -150,7 +135,7 @@ def _simulation(table: tables.SimulationTable, terms: Terms, time: TimeModel) ->
     names = [axis.name for axis in terms.states]
     if table.steps is not None and table.horizon is not None:
         raise InputError("[simulation]: steps and horizon both give the length of a run; keep one")
-    if table.step is not None and time.discrete:
+    if table.step is not None and time.period:
         raise InputError("[simulation] step: a discrete-time system steps at its sample time; remove it")
     return Simulation(
         step=positive("step", table.step),

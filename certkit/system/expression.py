@@ -36,6 +36,8 @@ _REMEDIES = {
 
 def parse_expression(expression: str, scope: Scope, outputs: Node | None = None) -> Node:
     """A scalar graph. `y[i]` stands for an entry of `outputs`, where that is given."""
+    if scope.refuses_ambiguity:
+        refuse_ambiguous(expression)
     return _Parser(expression, scope, outputs).parse()
 
 

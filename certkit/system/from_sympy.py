@@ -49,6 +49,12 @@ def system_from_sympy(
     Any other table of a system file is a keyword: `inputs={u: (-1, 1)}`, `equilibrium={u: m * g}`. Symbols
     stand for names and sympy expressions for values. A float means exactly that double, so write
     `Rational("9.81")`, or the string "9.81", for the decimal.
+
+    `name` is for messages, and `tables` are those keywords.
+
+    >>> s = sympy.Symbol("s")
+    >>> certkit.system_from_sympy({s: (-1, 1)}, [-s], name="decay").state_names
+    ['s']
     """
     with located(_ORIGIN):
         if not isinstance(states, Mapping):

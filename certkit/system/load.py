@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from certkit.errors import InputError
+from certkit.errors import InputError, require_type
 from certkit.files import PathLike, read_text
 from certkit.float_mode import standard_floats
 from certkit.system.build import build_system
@@ -19,6 +19,11 @@ _BUILTIN = Path(__file__).with_name("builtin")
 
 
 def builtin_names() -> list[str]:
+    """The names of the built-in systems.
+
+    >>> "pendulum" in certkit.builtin_names()
+    True
+    """
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
 
 
@@ -28,9 +33,14 @@ def builtin_system(name: str) -> System:
 
 @standard_floats
 def load_system(name_or_path: PathLike | System) -> System:
-    """A built-in system, or the one in a file. A `System` is returned as it is."""
+    """The built-in system or the file `name_or_path`. A `System` is returned as it is.
+
+    >>> certkit.load_system("pendulum").state_names
+    ['theta', 'omega']
+    """
     if isinstance(name_or_path, System):
         return name_or_path
+    require_type(name_or_path, str | os.PathLike, "a system", "give a built-in name, a path or a System")
     path = os.fspath(name_or_path)
     if name_or_path in builtin_names():
         if os.path.isfile(path):
@@ -42,8 +52,15 @@ def load_system(name_or_path: PathLike | System) -> System:
 
 
 @standard_floats
-def parse_system(text: str, origin: PathLike = "system") -> System:
-    """The system that `text` describes. `origin` names the text in error messages, and nowhere else."""
+def parse_system(text: str, origin: PathLike = "system", *, stored: bool = False) -> System:
+    """The system that `text` describes. `origin` names the text in error messages, and nowhere else.
+
+    A `stored` text is part of a model, so its meaning is settled even where a reader could doubt it.
+
+    >>> certkit.parse_system('states.x = [-1, 1]\\ndynamics.x = "-x"').box.tolist()
+    [[-1.0, 1.0]]
+    """
+    require_type(text, str, "a system's text", "give TOML as a string, or a path to load_system")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     with located(os.fspath(origin)):
-        return build_system(read_tables(read_document(text)), text)
+        return build_system(read_tables(read_document(text)), text, stored)

@@ -54,6 +54,8 @@ def function_remedy(name: str) -> str:
 class Scope:
     """Builds scalar graphs, and refuses a constant that has no finite value as soon as it is built."""
 
+    refuses_ambiguity = False
+
     def __init__(self, names: dict[str, Node] | None = None) -> None:
         self.names = dict(names or {})
         self._rounded: dict[Node, float] = {}

@@ -14,10 +14,11 @@ from certkit.errors import InputError
 from certkit.graph import Array, Node
 from certkit.graph.rounding import differs
 from certkit.system.document import read_document
+from certkit.system.domain import rounded_ranges
 from certkit.system.expression import parse_expression
 from certkit.system.names import canonical, quoted
 from certkit.system.sympy_names import NAMED, Names, name_of, operands_of
-from certkit.system.system import System, rounded_ranges
+from certkit.system.system import System
 from certkit.system.tables import read_tables
 from certkit.system.terms import Terms
 
@@ -41,14 +42,14 @@ def compare(
     system: System, names: Names, dynamics: Mapping[Any, Any], texts: Mapping[sympy.Basic, str]
 ) -> None:
     """`texts` has every expression that was given, and how the file writes it."""
-    scope, points = Terms(read_tables(read_document(system.text))).actual, _points(system)
+    scope, points = Terms(read_tables(read_document(system.text)), stored=False).actual, _points(system)
     nodes = {symbol: scope.names[name] for name, symbol in names.symbols.items()}
     values = dict(zip(nodes, graph.evaluate(list(nodes.values()), points), strict=True))
     for symbol, column in values.items():
         _check_assumptions(symbol, column)
     _check_parameters(system, names)
     rows = {canonical(name): system.dynamics[index] for index, name in enumerate(system.state_names)}
-    if system.time.kind != "map":
+    if system.time.has_derivatives:
         _check_derivatives(names, rows, scope.names, points)
 
     pairs = [(expression, parse_expression(text, scope)) for expression, text in texts.items()]

@@ -5,42 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
-
-import numpy as np
 
 from certkit import graph
+from certkit.errors import InputError
 from certkit.graph import Array, Node
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A named quantity and its range. The ends are constant graphs, since few of them are doubles."""
-
-    name: str
-    low: Node
-    high: Node
-    unit: str | None = None
-
-
-@dataclass(frozen=True)
-class Uncertain(Axis):
-    """A parameter, which is an unknown constant, or a disturbance, which varies arbitrarily in time."""
-
-    nominal: Node = field(kw_only=True)
-    varies: bool = field(kw_only=True)
-
-
-@dataclass(frozen=True)
-class TimeModel:
-    """`dynamics` is a derivative, a map, or a derivative stepped by an integrator with the input held."""
-
-    kind: Literal["continuous", "map", "euler", "rk4"] = "continuous"
-    sample_time: Node | None = None
-
-    @property
-    def discrete(self) -> bool:
-        return self.kind != "continuous"
+from certkit.system.domain import Axis, Domain, Uncertain, rounded_ranges
+from certkit.system.time import TimeModel
+from certkit.system.time.continuous import Continuous
 
 
 @dataclass(frozen=True)
@@ -54,6 +25,10 @@ class PolicyWiring:
     observation: Node | None = None
     action: Node | None = None
     output: str | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return self != PolicyWiring()
 
 
 @dataclass(frozen=True)
@@ -84,9 +59,13 @@ class Simulation:
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """`dynamics` is a graph of the variables `x`, `u` and `w`, and `cost` one of `x` and `u`.
+    """A plant, as `load_system` reads it from the TOML in `text`.
 
-    `text` is the system file, as TOML.
+    `dynamics` is a graph of the variables `x`, `u` and `w`, and `cost` one of `x` and `u`. `nominal_uses` has
+    the places in the file that see only the nominal values of uncertain quantities, with their names.
+
+    >>> system.closed_loop(-2 * system.x[0]).size, system.input_box.tolist()
+    (2, [[-1.0, 1.0]])
     """
 
     name: str
@@ -97,16 +76,21 @@ class System:
     equilibrium_state: Array
     equilibrium_input: Array
     uncertain: tuple[Uncertain, ...] = ()
-    time: TimeModel = TimeModel()
+    time: TimeModel = field(default_factory=Continuous)
     policy: PolicyWiring = PolicyWiring()
     require: Requirements = field(default_factory=Requirements)
     cost: Node | None = None
     simulation: Simulation = Simulation()
     description: str = ""
+    nominal_uses: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def domain(self) -> Domain:
+        return Domain(self.states, self.uncertain)
 
     @property
     def x(self) -> Node:
-        return graph.variable("x", len(self.states))
+        return self.domain.x
 
     @property
     def u(self) -> Node:
@@ -114,7 +98,7 @@ class System:
 
     @property
     def w(self) -> Node:
-        return graph.variable("w", len(self.uncertain))
+        return self.domain.w
 
     @property
     def state_names(self) -> list[str]:
@@ -124,14 +108,18 @@ class System:
     def input_names(self) -> list[str]:
         return [axis.name for axis in self.inputs]
 
-    @cached_property
+    @property
     def box(self) -> Array:
         """The state box, rounded, with a row (low, high) for each state."""
-        return rounded_ranges(self.states)
+        return self.domain.ranges
 
     @cached_property
     def input_box(self) -> Array:
         return rounded_ranges(self.inputs)
+
+    @property
+    def input_half_widths(self) -> Array:
+        return (self.input_box[:, 1] - self.input_box[:, 0]) / 2
 
     def clip(self, action: Node) -> Node:
         """The input that the plant applies when it is given `action`."""
@@ -140,37 +128,50 @@ class System:
             return action
         return graph.clip(action, low, high)
 
-    def step(self, sample_time: graph.Operand, method: Literal["euler", "rk4"] = "rk4") -> Node:
-        """The state after one integrator step of the differential equation, with `u` and `w` held."""
-        h, first = graph.as_node(sample_time), self.dynamics
-        if method == "euler":
-            return self.x + h * first
-        slopes = [first]
-        for length in (h * 0.5, h * 0.5, h):
-            slopes += graph.substitute([first], {self.x: self.x + length * slopes[-1]})
-        return self.x + h / 6 * (slopes[0] + slopes[3] + 2 * (slopes[1] + slopes[2]))
-
     @cached_property
     def evolution(self) -> Node:
         """The derivative in continuous time, and the next state in discrete time."""
-        if self.time.kind == "continuous" or self.time.kind == "map":
-            return self.dynamics
-        assert self.time.sample_time is not None
-        return self.step(self.time.sample_time, self.time.kind)
+        return self.time.evolution(self.x, self.dynamics)
+
+    @cached_property
+    def drift(self) -> Node:
+        return self.time.drift(self.x, self.evolution)
+
+    def step(self, length: graph.Operand) -> tuple[Node, Node]:
+        """The state after a step of a simulation with `u` and `w` held, and how long that took."""
+        return self.time.step(self.x, self.evolution, graph.as_node(length))
+
+    def under(self, controller: Node | None, expression: Node) -> Node:
+        """`expression` with the clipped controller in place of `u`."""
+        return (
+            graph.substitute([expression], {self.u: self.clip(controller)})[0] if controller else expression
+        )
 
     def closed_loop(self, controller: Node | None) -> Node:
         """`evolution` under the clipped controller: a graph of `x` and `w`."""
-        if controller is None:
-            return self.evolution
-        return graph.substitute([self.evolution], {self.u: self.clip(controller)})[0]
+        return self.under(controller, self.evolution)
+
+    def require_same_wiring(self, other: System, origin: str) -> None:
+        """A controller that was made for this system already holds its `[policy]`, and takes no other."""
+        if (self.state_names, self.input_names) != (other.state_names, other.input_names):
+            raise InputError(
+                f"{origin} is for the states {self.state_names} and inputs {self.input_names}, but "
+                f"{other.name!r} "
+                f"has {other.state_names} and {other.input_names}; use the same names, in the same order"
+            )
+        if other.policy.is_given and other._wiring() != self._wiring():
+            raise InputError(
+                f"{origin} is already wired to its plant, but [policy] of {other.name!r} asks for "
+                "other wiring; "
+                "remove that table, or give the network as it was first exported"
+            )
+
+    def _wiring(self) -> tuple[object, ...]:
+        states = graph.concat(self.x[index] for index in range(self.x.size))
+        return self.policy.observation or states, self.policy.action, self.policy.output
 
     def nominal(self, expression: Node) -> Node:
         """`expression` with every uncertain quantity at its nominal value."""
         if not self.uncertain:
             return expression
         return graph.substitute([expression], {self.w: graph.concat(a.nominal for a in self.uncertain)})[0]
-
-
-def rounded_ranges(axes: tuple[Axis, ...]) -> Array:
-    ends = graph.evaluate([end for axis in axes for end in (axis.low, axis.high)])
-    return np.array(ends, dtype=np.float64).reshape(-1, 2)

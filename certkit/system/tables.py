@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -87,7 +87,7 @@ class Parameter(Table):
     unit: Label | None = None
 
 
-class Equilibrium(Table):
+class EquilibriumTable(Table):
     values: dict[str, Expression] = {}
     solve: Names = []
 
@@ -99,7 +99,7 @@ def _equilibrium(table: Any) -> Any:
     return {"solve": values.pop("solve", []), "values": values}
 
 
-class Policy(Table):
+class PolicyTable(Table):
     observation: Expressions | None = None
     action: Expressions | None = None
     output: str | None = None
@@ -111,7 +111,7 @@ class Require(Table):
 
 
 class Time(Table):
-    model: Literal["continuous", "map", "euler", "rk4"] | None = None
+    model: str = "continuous"
     sample_time: Expression | None = None
 
 
@@ -139,9 +139,11 @@ class SystemFile(Table):
     disturbances: dict[str, Disturbance] = {}
     definitions: dict[str, Expression] = {}
     dynamics: dict[str, Expression]
-    equilibrium: Annotated[Equilibrium, BeforeValidator(_equilibrium)] = Field(default_factory=Equilibrium)
+    equilibrium: Annotated[EquilibriumTable, BeforeValidator(_equilibrium)] = Field(
+        default_factory=EquilibriumTable
+    )
     time: Time = Field(default_factory=Time)
-    policy: Policy = Field(default_factory=Policy)
+    policy: PolicyTable = Field(default_factory=PolicyTable)
     require: Require = Field(default_factory=Require)
     cost: Cost | None = None
     simulation: SimulationTable = Field(default_factory=SimulationTable)

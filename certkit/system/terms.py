@@ -10,10 +10,10 @@ from typing import TypeVar
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
+from certkit.system.domain import Axis, Uncertain
 from certkit.system.expression import names_in, parse_expression
 from certkit.system.names import canonical, check_name, quoted, suggestion
 from certkit.system.scope import Scope
-from certkit.system.system import Axis, Uncertain
 from certkit.system.tables import SystemFile
 
 MAX_DIMENSION = 100
@@ -45,11 +45,29 @@ def by_position(table: Mapping[str, _Value], names: Sequence[str], what: str) ->
     return dict(sorted(entries.items()))
 
 
-class Terms:
-    """Each name has two meanings: `actual` reads uncertain quantities from `w`, and `nominal` does not."""
+class _Scope(Scope):
+    """Adds `nominal(...)`. `nominal_values` has the value of each name that is uncertain here."""
 
-    def __init__(self, file: SystemFile) -> None:
-        self._file = file
+    def __init__(self, names: dict[str, Node], nominal_values: Mapping[Node, Node]) -> None:
+        super().__init__(names)
+        self._nominal_values = nominal_values
+
+    def call(self, name: str, arguments: Sequence[Node]) -> Node:
+        if name != "nominal":
+            return super().call(name, arguments)
+        if len(arguments) != 1:
+            raise InputError("nominal takes one argument; write nominal(m)")
+        return graph.substitute(arguments, self._nominal_values)[0]
+
+
+class Terms:
+    """Each name has two meanings: `actual` reads uncertain quantities from `w`, and `nominal` does not.
+
+    `stored` is as in `parse_system`, and `nominal_uses` as in `System`.
+    """
+
+    def __init__(self, file: SystemFile, stored: bool) -> None:
+        self._file, self._stored, self.nominal_uses = file, stored, dict[str, list[str]]()
         self._places = _places(file)
         uncertain = {name: entry for name, entry in file.parameters.items() if entry.range}
         ranged = [*uncertain, *file.disturbances]
@@ -59,13 +77,14 @@ class Terms:
         formulas |= {name: entry.nominal or "0" for name, entry in file.disturbances.items()}
         formulas = _in_order({canonical(name): formula for name, formula in formulas.items()})
 
-        self.nominal = self._resolve(formulas, variables)
+        self.nominal = self._resolve(formulas, variables, {})
         for name in (*file.parameters, *file.disturbances):
             with located(self._places[canonical(name)]):
                 _require_constant(self.nominal.names[canonical(name)])
-        self.actual = self.nominal
-        if ranged:
-            self.actual = self._resolve(formulas, variables | _entries("w", ranged, "uncertain quantities"))
+        self._ranged = _entries("w", ranged, "uncertain quantities")
+        values = {entry: self.nominal.names[name] for name, entry in self._ranged.items()}
+        self.actual = self._resolve(formulas, variables | self._ranged, values) if ranged else self.nominal
+        self._unmarked = self._resolve(formulas, variables | self._ranged, {}) if ranged else self.nominal
 
         self.states = tuple(self._axis(name, q.range, q.unit) for name, q in file.states.items())
         self.inputs = tuple(self._axis(name, q.range, q.unit) for name, q in file.inputs.items())
@@ -85,18 +104,43 @@ class Terms:
             raise InputError(f"{quoted(expression)} is not above zero; give a positive value")
         return self.constant(expression)
 
-    def uncertain_in(self, expressions: Iterable[str], outputs: Node | None = None) -> list[str]:
+    def uncertain_in(
+        self, expressions: Iterable[str], outputs: Node | None = None, scope: Scope | None = None
+    ) -> list[str]:
         """The uncertain quantities that the expressions depend on, directly or through other names."""
-        if not self.uncertain:
+        if not self._ranged:
             return []
-        nodes = set(graph.topological(parse_expression(each, self.actual, outputs) for each in expressions))
-        return [axis.name for axis in self.uncertain if self.actual.names[canonical(axis.name)] in nodes]
+        nodes = set(
+            graph.topological(parse_expression(each, scope or self.actual, outputs) for each in expressions)
+        )
+        return [name for name, entry in self._ranged.items() if entry in nodes]
+
+    def note_nominal(
+        self, place: str, expressions: Iterable[str], outputs: Node | None = None, own: str = ""
+    ) -> None:
+        """Records the uncertain quantities, but for `own`, in a place that sees only their nominal values."""
+        if names := [name for name in self.uncertain_in(expressions, outputs, self._unmarked) if name != own]:
+            self.nominal_uses[place] = list(dict.fromkeys([*self.nominal_uses.get(place, []), *names]))
+
+    def require_certain(
+        self, place: str, expressions: Sequence[str], outputs: Node | None = None, own: str = ""
+    ) -> None:
+        """The same for a part of the loop, where the true values would make another loop."""
+        bare = [name for name in self.uncertain_in(expressions, outputs) if name != own]
+        if bare and not self._stored:
+            raise InputError(
+                f"{bare[0]!r} is uncertain, so it is ambiguous here; write nominal({bare[0]}) for its "
+                "nominal "
+                "value, or put its effect in [dynamics]"
+            )
+        self.note_nominal(place, expressions, outputs, own)
 
     def ends(self, axis: Axis) -> tuple[float, float]:
         return self.nominal.rounded(axis.low), self.nominal.rounded(axis.high)
 
-    def _resolve(self, formulas: dict[str, str], given: dict[str, Node]) -> Scope:
-        scope = Scope(given)
+    def _resolve(self, formulas: dict[str, str], given: dict[str, Node], values: dict[Node, Node]) -> Scope:
+        scope = _Scope(given, values)
+        scope.refuses_ambiguity = not self._stored
         for name, formula in formulas.items():
             if name not in given:
                 with located(self._places[name]):
@@ -105,7 +149,9 @@ class Terms:
 
     def _axis(self, name: str, ends: tuple[str, str], unit: str | None) -> Axis:
         with located(self._places[canonical(name)]):
-            axis = Axis(name, self.constant(ends[0]), self.constant(ends[1]), unit)
+            axis = Axis(name, self.constant(ends[0]), self.constant(ends[1]), unit, ends)
+            note = self.require_certain if canonical(name) in self._ranged else self.note_nominal
+            note(f"the range of {name}", ends, own=canonical(name))
             low, high = self.ends(axis)
             if not low < high:
                 raise InputError(f"the range [{low:g}, {high:g}] is empty or a point; write [low, high]")
@@ -122,7 +168,7 @@ class Terms:
                 f"[{low:g}, {high:g}]; write {{ nominal = ..., range = [...] }} with a value inside it"
             )
         varies = name in self._file.disturbances
-        return Uncertain(name, axis.low, axis.high, unit, nominal=nominal, varies=varies)
+        return Uncertain(name, axis.low, axis.high, unit, ends, nominal=nominal, varies=varies)
 
 
 def _places(file: SystemFile) -> dict[str, str]:

@@ -26,9 +26,9 @@ from certkit.float_mode import standard_floats
 from certkit.graph import Array
 from certkit.onnx.model_file import write_model
 from certkit.result import Result
+from certkit.search.counterexample_store import StoredCounterexample
 from certkit.store.certificate_file import write_certificate
 from certkit.training.history import RoundRecord
-from certkit.training.store import StoredCounterexample
 
 MAX_CHECKPOINT_BYTES = 2**30
 _RECORD, _COUNTEREXAMPLE = "run.json", "counterexample.json"
@@ -39,13 +39,21 @@ class RunRecord(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     method: str
     seed: int
     settings: dict[str, Any]
     eps: float | dict[str, float] | None
     system: str
     history: list[RoundRecord] = []
+
+    def current_settings(self) -> dict[str, Any]:
+        """Format 1 had another name for one setting, and gave two of `certify` their values by default."""
+        if self.format == 2:
+            return self.settings
+        defaults = [("hidden", [24, 24]), ("steps", 48)] if self.method == "FrozenPolicy" else []
+        kept = (entry for entry in self.settings.items() if entry not in defaults)
+        return {"tolerance_slope" if name == "relief" else name: value for name, value in kept}
 
 
 class Checkpoint(NamedTuple):
@@ -151,13 +159,14 @@ def new_folder(name: str) -> Iterator[Path]:
         for number in itertools.count(1):
             path = runs / (stem if number == 1 else f"{stem}-{number}")
             with suppress(FileExistsError):
-                path.mkdir()
+                path.mkdir(parents=True)
                 break
     try:
         yield path
     finally:
         with suppress(OSError):
             path.rmdir()
+            runs.rmdir()
 
 
 @contextmanager

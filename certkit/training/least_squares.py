@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
 import torch
 from numpy.typing import ArrayLike
 
+from certkit.certificate.network import Weights
 from certkit.graph import Array, Node, topological
-from certkit.native.function import Function
-from certkit.training.networks import Weights
+from certkit.graph.compiled.function import Function
 from certkit.training.torch_graph import TorchGraph
 
 _CURVATURE_ROWS = 1000
@@ -24,30 +25,38 @@ _STEP_LENGTHS = (1.0, 0.4, 0.1)
 _LONGEST_STEP = 0.5  # In any one weight. A one-sided loss would accept a leap far past where it ends.
 
 
-class Residual:
-    """A scalar graph of `inputs` and of the weights. A one-sided one counts only where it is positive."""
+Rows: TypeAlias = Mapping[Node, Array]  # For each variable, its value in every row.
 
-    def __init__(
-        self, name: str, node: Node, inputs: Sequence[Node], weights: Weights, one_sided: bool = True
-    ) -> None:
-        self.name, self.node, self.inputs, self.one_sided = name, node, list(inputs), one_sided
+
+class Residual:
+    """A scalar graph of the weights and of other variables.
+
+    A one-sided one counts only where it is positive.
+    """
+
+    def __init__(self, name: str, node: Node, weights: Weights, one_sided: bool = True) -> None:
+        self.name, self.node, self.one_sided = name, node, one_sided
+        self.inputs = [each for each in topological([node]) if each.op == "variable" and each not in weights]
         self._reads = [variable for variable in topological([node]) if variable in weights]
-        self._function = Function(inputs, [node], {variable: weights[variable] for variable in self._reads})
+        self._function = Function(
+            self.inputs, [node], {variable: weights[variable] for variable in self._reads}
+        )
         self._torch = TorchGraph([node])
 
-    def __call__(self, weights: Weights, rows: Array) -> Array:
+    def __call__(self, weights: Weights, rows: Rows) -> Array:
         self._function.update({variable: weights[variable] for variable in self._reads})
-        return self._function(rows)[:, 0]
+        return self._function(np.column_stack([rows[node] for node in self.inputs]))[:, 0]
 
-    def derivatives(self, weights: Weights, trained: Sequence[Node], rows: Array) -> list[_Factor]:
-        """Each row's derivative by the trained weights, from one backward pass."""
-        columns = torch.from_numpy(rows).split([node.size for node in self.inputs], dim=1)
+    def derivatives(
+        self, weights: Weights, trained: Sequence[Node], rows: Rows, chosen: np.ndarray
+    ) -> list[_Factor]:
+        """Each chosen row's derivative by the trained weights, from one backward pass."""
         values = {node: torch.from_numpy(value) for node, value in weights.items()}
-        values |= dict(zip(self.inputs, columns, strict=True))
+        values |= {node: torch.from_numpy(rows[node][chosen].reshape(-1, node.size)) for node in self.inputs}
         products = [node for node in self._torch.nodes if node.op == "matmul" and node.args[0] in trained]
         matrices = {node.args[0] for node in products}
         vectors = [node for node in trained if node in self._reads and node not in matrices]
-        values |= {node: values[node].expand(len(rows), -1).requires_grad_() for node in vectors}
+        values |= {node: values[node].expand(len(chosen), -1).requires_grad_() for node in vectors}
         values |= {node: values[node].requires_grad_() for node in matrices}
         known = self._torch.trace(values)
         if not known[self.node].requires_grad:
@@ -56,7 +65,7 @@ class Residual:
         adjoints = torch.autograd.grad(
             known[self.node].sum(), [known[tap] for tap in taps], allow_unused=True
         )
-        factors, ones = [], np.ones((len(rows), 1), np.float32)
+        factors, ones = [], np.ones((len(chosen), 1), np.float32)
         for tap, adjoint in zip(taps, adjoints, strict=True):
             if adjoint is not None and tap.op == "variable":
                 factors.append(_Factor(tap, _single(adjoint), ones))
@@ -84,7 +93,7 @@ class Batch:
     """The loss sum(importance * residual(rows)**2). Rows at which the residual is undefined do not count."""
 
     residual: Residual
-    rows: Array
+    rows: Rows
     importance: ArrayLike
 
     def errors(self, weights: Weights) -> Array:
@@ -155,7 +164,7 @@ class LeastSquares:
         for batch, error in zip(batches, errors, strict=True):
             active = np.flatnonzero(error)
             factors = (
-                batch.residual.derivatives(self.weights, self.trained, batch.rows[active])
+                batch.residual.derivatives(self.weights, self.trained, batch.rows, active)
                 if active.size
                 else []
             )

@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike
 
 from certkit import graph
 from certkit.certificate import quadratic
+from certkit.clock import check_time
 from certkit.errors import InputError
 from certkit.graph import Array, Node
 from certkit.model import Model
+from certkit.search.equilibria import Equilibrium
 from certkit.system.system import System
-from certkit.training.equilibrium import require_equilibrium
-from certkit.training.sampling import half_widths
+from certkit.training.operating_point import require_operating_point
 
 _RANK_TOLERANCE = 1e-10
+
+Diagonal: TypeAlias = Sequence[float] | None
 
 
 @dataclass(frozen=True)
 class Regulator:
     """u = u0 - gain (x - x0), with the Lyapunov function (x - x0)' matrix (x - x0)."""
 
-    system: System
+    plant: Linearisation
     gain: Array
     matrix: Array
+
+    @property
+    def system(self) -> System:
+        return self.plant.system
 
     @property
     def controller(self) -> Node:
@@ -40,6 +48,11 @@ class Regulator:
         system = self.system
         certificate = quadratic(system.x, self.matrix, system.equilibrium_state)
         return Model(system, system.clip(self.controller), certificate)
+
+    @property
+    def equilibrium(self) -> Equilibrium:
+        jacobian = self.plant.A - self.plant.B @ self.gain
+        return Equilibrium(self.system.equilibrium_state, jacobian, self.system.time.exponents(jacobian))
 
     @property
     def unsaturated_level(self) -> float:
@@ -59,40 +72,52 @@ class Linearisation:
 
     def poles(self, gain: Array) -> np.ndarray:
         """The closed loop's poles. In discrete time their logarithms, so a negative real part is stable."""
-        values = np.linalg.eigvals(self.A - self.B @ gain).astype(complex)
-        return np.log(np.where(np.abs(values) < 1e-3, 1e-3, values)) if self.system.time.discrete else values
+        return self.system.time.exponents(self.A - self.B @ gain)
 
     def box_weights(self) -> tuple[Array, Array]:
         """Bryson's rule: Q and R under which each state and input costs 1 at half its range."""
-        return np.diag(half_widths(self.system.box) ** -2), np.diag(half_widths(self.system.input_box) ** -2)
+        return np.diag(self.system.domain.half_widths**-2), np.diag(self.system.input_half_widths**-2)
 
     def lqr(self, Q: ArrayLike, R: ArrayLike, decay: float = 0.0) -> Regulator:
         """The LQR, by the CARE or the DARE, with all poles left of `-decay`. Raises LinAlgError if none."""
-        states, inputs = half_widths(self.system.box), half_widths(self.system.input_box)
+        check_time()
+        states, inputs = self.system.domain.half_widths, self.system.input_half_widths
         A, B = self._scaled()
         q, r = np.asarray(Q) * np.outer(states, states), np.asarray(R) * np.outer(inputs, inputs)
         with warnings.catch_warnings(action="ignore"):
             try:
-                if self.system.time.discrete:
-                    A, B = A * np.exp(decay), B * np.exp(decay)
-                    P = scipy.linalg.solve_discrete_are(A, B, q, r)
-                    K = np.linalg.solve(r + B.T @ P @ B, B.T @ P @ A)
-                else:
-                    P = scipy.linalg.solve_continuous_are(A + decay * np.eye(len(A)), B, q, r)
-                    K = np.linalg.solve(r, B.T @ P)
+                P, K = self.system.time.solve_riccati(A, B, q, r, decay)
             except ValueError as error:
                 raise np.linalg.LinAlgError(str(error)) from None
         gain = inputs[:, None] * K / states
         if np.linalg.eigvalsh(P)[0] <= 0 or self.poles(gain).real.max() >= -decay:
             raise np.linalg.LinAlgError("the Riccati equation has no stabilising, positive solution")
-        return Regulator(self.system, gain, (P + P.T) / 2 / np.outer(states, states))
+        return Regulator(self, gain, (P + P.T) / 2 / np.outer(states, states))
+
+    def chosen_lqr(
+        self, defaults: Sequence[Array], Q: Diagonal, R: Diagonal, decay: float = 0.0
+    ) -> Regulator:
+        """The LQR of any diagonals that the user gave, and otherwise of the `defaults`."""
+        system, weights = self.system, list(defaults)
+        for k, (name, diagonal, axes) in enumerate(
+            (("Q", Q, system.state_names), ("R", R, system.input_names))
+        ):
+            if diagonal is not None and len(diagonal) != len(axes):
+                raise InputError(
+                    f"{name} has {len(diagonal)} entries; give one for each of {', '.join(axes)}"
+                )
+            weights[k] = weights[k] if diagonal is None else np.diag(diagonal)
+        try:
+            return self.lqr(weights[0], weights[1], decay)
+        except np.linalg.LinAlgError as error:
+            raise InputError(f"{system.name!r} has no LQR with these weights ({error}); try others") from None
 
     def require_stabilisable(self) -> None:
         """The Popov-Belevitch-Hautus test, on the scaled matrices."""
         A, B = self._scaled()
         size = max(float(np.abs(A).max()), float(np.abs(B).max()), 1e-300)
-        for pole in np.linalg.eigvals(A):
-            growth = abs(pole) - 1 if self.system.time.discrete else pole.real / size
+        for pole, growth in zip(np.linalg.eigvals(A), self.system.time.exponents(A).real / size, strict=True):
+            check_time()
             vectors, values, _ = np.linalg.svd(np.hstack([A - pole * np.eye(len(A)), B]) / size)
             if growth > -_RANK_TOLERANCE and values[-1] < _RANK_TOLERANCE:
                 state = self.system.state_names[int(np.abs(vectors[:, -1]).argmax())]
@@ -104,7 +129,7 @@ class Linearisation:
                 )
 
     def _scaled(self) -> tuple[Array, Array]:
-        states, inputs = half_widths(self.system.box), half_widths(self.system.input_box)
+        states, inputs = self.system.domain.half_widths, self.system.input_half_widths
         return self.A * states / states[:, None], self.B * inputs / states[:, None]
 
 
@@ -112,7 +137,7 @@ def linearise(system: System) -> Linearisation:
     """Refuses a system that has no input, is not at rest where it says, or cannot be stabilised there."""
     if not system.inputs:
         raise InputError(f"{system.name!r} has no input, so no controller to train; use `certkit certify`")
-    require_equilibrium(system)
+    require_operating_point(system)
     evolution = system.nominal(system.evolution)
     point = {system.x: system.equilibrium_state, system.u: system.equilibrium_input}
     derivatives = graph.evaluate([graph.jacobian(evolution, variable) for variable in point], point)

@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from certkit.errors import InputError
-from certkit.graph import constant
+from certkit import graph
+from certkit.clock import OutOfTimeError, check_time, time_left, until
+from certkit.errors import InputError, require_count, require_type
+from certkit.files import PathLike
+from certkit.load import load_model
 from certkit.model import Model
-from certkit.onnx.model_file import read_model
-from certkit.proof.verify import DEFAULT_TIMEOUT, verify
+from certkit.native.warm_up import warm_up
 from certkit.query import Progress
 from certkit.result import Result, Status
-from certkit.store.certificate_file import read_certificate
+from certkit.search.counterexample_store import CounterexampleStore, StoredCounterexample
 from certkit.system.load import load_system
 from certkit.system.system import System
 from certkit.training.folder import Checkpoint, RunFolder, RunRecord
 from certkit.training.history import RoundRecord, best_round, has_stalled
-from certkit.training.plugins import find_trainer, make_settings
-from certkit.training.store import CounterexampleStore, StoredCounterexample
+from certkit.training.plugins import find_trainer, make_settings, with_family
+from certkit.training.screening import limiting_state
 from certkit.training.trainer import Round, Trainer
+from certkit.verification import DEFAULT_TIMEOUT, find_backend, require_timeout, semi_axes_of, verify
 
 _FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level", "boxes"}
+_LONG_PROOF = 500_000  # Boxes.
+_WHOLE_BOX = 0.9999  # Of its volume: more than a proved bound can reach is not asked for.
 
 Ending = Literal["finished", "stalled", "rounds", "boxes", "timeout", "interrupted"]
 
@@ -48,7 +54,11 @@ class TrainingProgress:
 
 @dataclass(frozen=True)
 class Run:
-    """`result` belongs to the best round. `ending` says why there were no more."""
+    """`result` is the best round of `history`. `ending` says why there were no more; `folder` has the files.
+
+    >>> run.ending, [file.name for file in run.files]
+    ('finished', ['model.onnx', 'certificate.json'])
+    """
 
     result: Result
     history: tuple[RoundRecord, ...]
@@ -66,6 +76,11 @@ class Run:
         folder = self.folder and RunFolder(self.folder)
         return [file for file in (folder.model, folder.certificate) if file.exists()] if folder else []
 
+    @property
+    def algorithm(self) -> str | None:
+        """What made the best round, in words."""
+        return best_round(self.history).algorithm or None if self.history else None
+
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return self.result.to_dict() | {
@@ -74,146 +89,188 @@ class Run:
             "rounds": len(self.history),
             "best_round": best_round(self.history).number if self.history else None,
             "ending": self.ending,
+            "algorithm": self.algorithm,
             "out": str(self.folder) if self.folder else None,
         }
 
 
 def train(
     method: str | type[Trainer],
-    system: System | str | Path = "pendulum",
+    system: System | PathLike = "pendulum",
     *,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    certificate: str | None = None,
     **options: Any,
 ) -> Run:
-    """Trains a controller and a certificate with the named trainer. `options` are those of `run_cegar`."""
-    trainer = find_trainer(method) if isinstance(method, str) else method
-    plant = system if isinstance(system, System) else load_system(system)
-    return run_cegar(trainer(plant, make_settings(trainer, preset, settings or {})), **options)
+    """Trains a controller and a V for `system` with the trainer `method`, and proves each round.
 
+    `settings` change those of the `preset`, and `certificate` is the family of V. `options` are those of
+    `RunOptions`: seed, out, resume, eps, backend, timeout, counterexamples and progress.
 
-def run_cegar(
-    trainer: Trainer,
-    *,
-    seed: int = 0,
-    out: str | Path | None = None,
-    resume: bool = False,
-    eps: float | Mapping[str, float] | None = None,
-    backend: str = "native",
-    timeout: float | None = None,
-    counterexamples: str | Path | None = None,
-    progress: Callable[[TrainingProgress], None] | None = None,
-) -> Run:
-    """Runs the loop. Without `out` nothing is written; `counterexamples` moves the store out of that folder.
-
-    `timeout` is for the whole run; without it each proof has the default. Running out of time and Ctrl-C end
-    the run with the best round so far, as `Run.ending` tells. Ctrl-C before any round is raised as usual.
+    >>> certkit.train("lqr", "pendulum", preset="paper").result.proved
+    True
     """
-    if seed < 0:
-        raise InputError(f"the seed is {seed}; it must be 0 or more")
-    if resume and out is None:
-        raise InputError("--resume needs the folder of the run; name it with --out")
-    record = RunRecord(
-        method=type(trainer).__name__,
-        seed=seed,
-        settings=trainer.settings.model_dump(mode="json"),
-        eps=dict(eps) if isinstance(eps, Mapping) else eps,
-        system=trainer.system.text,
-    )
-    folder = None if out is None else RunFolder(out)
-    store = CounterexampleStore(
-        counterexamples or (folder.counterexamples if folder else None), trainer.system
-    )
-    loop = _Loop(trainer, record, folder, store, backend, timeout, progress or (lambda event: None))
-    with folder.claim(resume=resume) if folder else nullcontext():
-        if folder and resume:
-            loop.resume(folder)
-        return loop.run()
+    with Cegar(plant := load_system(system), RunOptions.of(options)) as cegar:
+        trainer = find_trainer(method)
+        chosen = make_settings(trainer, plant, preset, with_family(settings, certificate))
+        _require_full_state(plant)
+        return cegar.run(lambda: trainer(plant, chosen))
 
 
-class _OutOfTime(Exception):
-    pass
+def _require_full_state(system: System) -> None:
+    """A trained controller reads the whole state, which is only fair if the policy's observation holds it."""
+    if observation := system.policy.observation:
+        states = system.domain.sample(16, np.random.default_rng(0))
+        slopes = np.nan_to_num(graph.evaluate([graph.jacobian(observation, system.x)], {system.x: states})[0])
+        if np.linalg.matrix_rank(slopes.reshape(len(states), -1, system.x.size)).max() < system.x.size:
+            raise InputError(
+                f"[policy] of {system.name!r} observes only part of the state, but a trained "
+                "controller reads "
+                "all of it; remove that table, or certify a policy of your own"
+            )
 
 
-class _Loop:
-    def __init__(
-        self,
-        trainer: Trainer,
-        record: RunRecord,
-        folder: RunFolder | None,
-        store: CounterexampleStore,
-        backend: str,
-        timeout: float | None,
-        progress: Callable[[TrainingProgress], None],
-    ) -> None:
-        self.trainer, self.record, self.folder, self.store = trainer, record, folder, store
-        self.backend, self.progress = backend, progress
-        self.started = time.monotonic()
-        self.deadline = self.started + (math.inf if timeout is None else timeout)
-        self.history = record.history
+@dataclass(frozen=True)
+class RunOptions:
+    """Without `out` nothing is written; `counterexamples` moves the store out of that folder.
+
+    `timeout` is for the whole run; without it each proof has the default.
+    """
+
+    seed: int = 0
+    out: PathLike | None = None
+    resume: bool = False
+    eps: float | Mapping[str, float] | None = None
+    backend: str = "native"
+    timeout: float | None = None
+    counterexamples: PathLike | None = None
+    progress: Callable[[TrainingProgress], None] | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> RunOptions:
+        if unknown := sorted(options.keys() - cls.__annotations__.keys()):
+            raise InputError(
+                f"there is no option {unknown[0]!r}; choose from {', '.join(cls.__annotations__)}"
+            )
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        require_count(self.seed, "the seed", 0)
+        for path in (self.out, self.counterexamples):
+            require_type(path, str | os.PathLike | None, "a file or a folder", "give its path")
+        if self.resume and self.out is None:
+            raise InputError("--resume needs the folder of the run; name it with --out")
+
+
+class Cegar(ExitStack):
+    """The time runs inside `with Cegar(...)`.
+
+    Its end, and Ctrl-C after any round, keep the best round so far.
+    """
+
+    def __init__(self, system: System, options: RunOptions) -> None:
+        super().__init__()
+        self.system, self.options, self.progress = system, options, options.progress or (lambda event: None)
+        self.semi_axes = None if options.eps is None else np.array(semi_axes_of(system, options.eps))
+        self.folder = None if options.out is None else RunFolder(os.fspath(options.out))
+        self.history: list[RoundRecord] = []
         self.best: Result | None = None
+        timeout = math.inf if options.timeout is None else require_timeout(options.timeout)
+        find_backend(options.backend, self, None, None)
+        warm_up(self._report_proof)
+        self.started = time.monotonic()
+        self.enter_context(until(self.started + timeout))
 
-    def resume(self, folder: RunFolder) -> None:
-        earlier, state, found = folder.load()
-        asked, stored = (r.model_dump(exclude={"history", "settings"}) for r in (self.record, earlier))
-        asked, stored = asked | self.record.settings, stored | earlier.settings
-        changed = [key for key in asked if key not in _FREE_ON_RESUME and asked[key] != stored.get(key)]
-        if changed:
-            was = "another system" if changed[0] == "system" else f"{changed[0]} = {stored.get(changed[0])}"
-            raise InputError(f"the run in {folder.path} has {was}; resume it as it was started")
-        self.trainer.restore(state)
-        self.history.extend(earlier.history)
-        if found:
-            self.store.add(found.state, found.condition, found.round)
-        if folder.certificate.exists():
-            self.best = self._prove(read_certificate(folder.certificate)[0])
-        elif folder.model.exists():
-            self.best = self._prove(read_model(folder.model))
-
-    def run(self) -> Run:
+    def run(self, make_trainer: Callable[[], Trainer]) -> Run:
         ending: Ending | None = None
         try:
+            self._start(make_trainer())
             while ending is None:
                 ending = self._reason_to_stop() or self._round(len(self.history) + 1)
-        except _OutOfTime:
+        except OutOfTimeError:
             ending = "timeout"
         except KeyboardInterrupt:
             if self.best is None:
                 raise
             ending = "interrupted"
-        folder = self.folder.path if self.folder else None
         result = self.best or self._nothing(ending)
+        folder = self.folder.path if self.folder else None
         return Run(result, tuple(self.history), ending, folder, time.monotonic() - self.started)
 
+    def _start(self, trainer: Trainer) -> None:
+        self.trainer, options, folder = trainer, self.options, self.folder
+        self.record = RunRecord(
+            method=type(trainer).__name__,
+            seed=int(options.seed),
+            settings=trainer.settings.model_dump(mode="json"),
+            eps=dict(options.eps) if isinstance(options.eps, Mapping) else options.eps,
+            system=self.system.text,
+        )
+        path = options.counterexamples or (folder.counterexamples if folder else None)
+        self.store = CounterexampleStore(os.fspath(path) if path else None, self.system)
+        if folder:
+            self.enter_context(folder.claim(resume=options.resume))
+        if folder and options.resume:
+            self._resume(folder)
+
+    def _resume(self, folder: RunFolder) -> None:
+        earlier, state, found = folder.load()
+        asked, stored = (
+            r.model_dump(exclude={"format", "history", "settings"}) for r in (self.record, earlier)
+        )
+        asked, stored = asked | self.record.settings, stored | earlier.current_settings()
+        changed = [key for key in stored if key not in _FREE_ON_RESUME and asked.get(key) != stored[key]]
+        if changed:
+            was = "another system" if changed[0] == "system" else f"{changed[0]} = {stored[changed[0]]}"
+            raise InputError(f"the run in {folder.path} has {was}; resume it as it was started")
+        self.trainer.restore(state)
+        self.history.extend(earlier.history)
+        if found:
+            self.store.add(found.state, found.condition, found.round)
+        if file := next(filter(Path.exists, (folder.certificate, folder.model)), None):
+            self.best = self._prove(load_model(file))
+
     def _reason_to_stop(self) -> Ending | None:
-        if self.history and self.best and self.best.model.certificate is None:
+        settings, best = self.trainer.settings, self.best
+        if self.history and best and best.model.certificate is None:
             return "finished"
-        if has_stalled(self.history, self.trainer.settings):
+        converges = best and best.proved and best.claim and best.claim.final_level is None
+        if converges and best and best.volume and best.volume.lower >= _WHOLE_BOX * self.system.domain.volume:
+            return "finished"
+        if has_stalled(self.history, settings):
             return "stalled"
-        if len(self.history) >= self.trainer.settings.rounds:
+        if len(self.history) >= settings.rounds:
             return "rounds"
-        if self.history and self.history[-1].boxes > self.trainer.settings.boxes:
-            return "boxes"
-        return "timeout" if time.monotonic() >= self.deadline else None
+        return "boxes" if self.history and self.history[-1].boxes > settings.boxes else None
 
     def _round(self, number: int) -> Ending | None:
         started = time.monotonic()
 
         def report(step: int, steps: int, losses: Mapping[str, float]) -> None:
-            if time.monotonic() >= self.deadline:
-                raise _OutOfTime
+            check_time()
             self.progress(TrainingProgress(number, "training", tuple(self.history), step, steps, losses))
 
+        def prove(model: Model) -> Result:
+            if (result := self._verify(model)).timed_out:
+                raise OutOfTimeError
+            return result
+
+        check_time()
         states = self.store.states if self.trainer.settings.cegar else self.store.states[:0]
         rng = np.random.default_rng([self.record.seed, number])
-        model = self.trainer.propose(Round(number, rng, states, report, self._verify, tuple(self.history)))
+        with np.errstate(all="ignore"):
+            model = self.trainer.propose(Round(number, rng, states, report, prove, tuple(self.history)))
         if model is None:
             return "finished"
-        if model.system is not self.trainer.system:
-            raise InputError(f"the trainer {self.record.method} proposed a model of another system")
+        if not isinstance(model, Model) or model.system is not self.trainer.system:
+            raise InputError(f"the trainer {self.record.method} proposed no model of its own system")
         self.progress(TrainingProgress(number, "proving", tuple(self.history)))
-        result = self._prove(model)
-        self._keep(result, RoundRecord.of(number, result, time.monotonic() - started))
+        result = self._screened_out(model) or self._prove(model)
+        with until(math.inf):
+            self._keep(
+                result, RoundRecord.of(number, result, time.monotonic() - started, self.trainer.describe())
+            )
         self.progress(TrainingProgress(number, "done", tuple(self.history)))
         return "timeout" if result.timed_out else None
 
@@ -225,30 +282,52 @@ class _Loop:
         if self.folder:
             after = self.record.model_copy(update={"history": history})
             self.folder.save(Checkpoint(after, self.trainer.state(), found), best)
-        self.best = best or self.best
-        self.history.append(record)
+        self.best, self.history = best or self.best, history
         if found:
             self.store.add(found.state, found.condition, found.round)
+
+    def _screened_out(self, model: Model) -> Result | None:
+        """Where proofs are long, a round that samples show to be no better than the best is not proved."""
+        best = self.best
+        if not (
+            best
+            and best.proved
+            and best.claim
+            and best.volume
+            and best.boxes > _LONG_PROOF
+            and model.certificate
+        ):
+            return None
+        if best.claim.final_level is not None and not best.eps:  # A smaller final set would count too.
+            return None
+        found = limiting_state(model, best.claim.level, best.volume.estimate, self.store.states)
+        return (
+            None
+            if found is None
+            else Result(model, Status.UNKNOWN, "no better", self.options.backend, counterexample=found)
+        )
 
     def _prove(self, model: Model) -> Result:
         if model.certificate is None:
             reason = "this trainer makes no certificate, so nothing is proved; try `certkit certify`"
-            return Result(model, Status.UNKNOWN, reason, self.backend)
-        return self._verify(model, eps=self.record.eps, counterexamples=self.store.states)
+            return Result(model, Status.UNKNOWN, reason, self.options.backend)
+        result = self._verify(model, eps=self.options.eps, counterexamples=self.store.states)
+        # Without a trajectory only this V is refuted, and the run is free to find another.
+        only_v = result.status == Status.REFUTED and not result.trajectory_fails
+        return replace(result, status=Status.UNKNOWN) if only_v else result
 
     def _verify(self, model: Model, **options: Any) -> Result:
-        left = DEFAULT_TIMEOUT if math.isinf(self.deadline) else max(self.deadline - time.monotonic(), 1e-3)
+        left = DEFAULT_TIMEOUT if math.isinf(time_left()) else max(time_left(), 1e-3)
+        return verify(
+            model, backend=self.options.backend, timeout=left, progress=self._report_proof, **options
+        )
 
-        def report(proof: Progress) -> None:
-            self.progress(
-                TrainingProgress(len(self.history) + 1, "proving", tuple(self.history), proof=proof)
-            )
-
-        return verify(model, backend=self.backend, timeout=left, progress=report, **options)
+    def _report_proof(self, proof: Progress) -> None:
+        self.progress(TrainingProgress(len(self.history) + 1, "proving", tuple(self.history), proof=proof))
 
     def _nothing(self, ending: Ending) -> Result:
         """A result for a run without a round: the plant at its equilibrium input, and no certificate."""
-        system, late = self.trainer.system, ending == "timeout"
-        model = Model(system, constant(system.equilibrium_input) if system.inputs else None, None)
+        system, late = self.system, ending == "timeout"
+        model = Model(system, graph.constant(system.equilibrium_input) if system.inputs else None, None)
         reason = "time ran out in the first round; raise --timeout" if late else "the trainer made no model"
-        return Result(model, Status.UNKNOWN, reason, self.backend, timed_out=late)
+        return Result(model, Status.UNKNOWN, reason, self.options.backend, timed_out=late)

@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from certkit.errors import InputError
+from certkit.errors import InputError, require_type
 from certkit.files import read_text
 from certkit.system.document import MAX_FILE_BYTES, read_document
+from certkit.system.system import System
 from certkit.training.trainer import Settings, Trainer
 
 GROUP = "certkit.trainers"
@@ -22,7 +23,11 @@ def trainer_names() -> list[str]:
     return sorted(entry_points(group=GROUP).names)
 
 
-def find_trainer(name: str) -> type[Trainer]:
+def find_trainer(name: str | type[Trainer]) -> type[Trainer]:
+    if isinstance(name, type) and issubclass(name, Trainer):
+        return name
+    require_type(name, str, "a method", "give a trainer's name, or a subclass of certkit.Trainer")
+    assert isinstance(name, str)
     found = {entry.value: entry for entry in entry_points(group=GROUP, name=name)}
     if not found:
         raise InputError(f"there is no trainer {name!r}; {_choices(name, trainer_names())}")
@@ -38,8 +43,33 @@ def find_trainer(name: str) -> type[Trainer]:
     return trainer
 
 
-def make_settings(trainer: type[Trainer], preset: str | None, changes: Mapping[str, Any]) -> Settings:
-    """The trainer's defaults, then the preset, then `changes`."""
+def make_settings(
+    trainer: type[Trainer], system: System, preset: str | None, changes: Mapping[str, Any] | None
+) -> Settings:
+    """The trainer's defaults, then the preset, then `changes`. Each must take effect on this system."""
+    require_type(changes, Mapping | None, "the settings", "give a dict of them by name")
+    require_type(preset, str | None, "a preset", "give its name")
+    settings, defaults = _validated(trainer, preset, changes or {}), trainer.settings_type.model_fields
+    for name in sorted(trainer.unread(system, settings) & settings.model_fields_set):
+        if getattr(settings, name) != defaults[name].default:
+            raise InputError(
+                f"the setting {name} would have no effect: with the other settings, this trainer does "
+                "not read it "
+                f"for {system.name!r}; leave it out (--list-settings shows those that it reads)"
+            )
+    return settings
+
+
+def with_family(changes: Mapping[str, Any] | None, certificate: str | None) -> Mapping[str, Any] | None:
+    """The settings, with the family that was given beside them."""
+    if certificate is None or not isinstance(changes, Mapping | None):
+        return changes
+    if changes and changes.get("certificate", certificate) != certificate:
+        raise InputError("the settings name another family than --certificate; keep one")
+    return {**(changes or {}), "certificate": certificate}
+
+
+def _validated(trainer: type[Trainer], preset: str | None, changes: Mapping[str, Any]) -> Settings:
     presets = {"default": {}, **trainer.presets}
     if preset is not None and preset not in presets:
         raise InputError(f"this trainer has no preset {preset!r}; {_choices(preset, presets)}")
@@ -49,12 +79,17 @@ def make_settings(trainer: type[Trainer], preset: str | None, changes: Mapping[s
         first = error.errors()[0]
         name = str(first["loc"][0]) if first["loc"] else ""
         if first["type"] in ("list_type", "tuple_type") and len(first["loc"]) == 1:
-            return make_settings(trainer, preset, {**changes, name: [first["input"]]})  # A list of one.
+            return _validated(trainer, preset, {**changes, name: [first["input"]]})  # A list of one.
+        if (first["type"], name) == ("extra_forbidden", "certificate"):
+            raise InputError(
+                "this trainer has no choice of V; train without one, then give its model to `certkit "
+                "certify --certificate`"
+            ) from None
         if first["type"] == "extra_forbidden":
             known = trainer.settings_type.model_fields
             raise InputError(f"this trainer has no setting {name!r}; {_choices(name, known)}") from None
         subject = f"the setting {name} = {first['input']!r} is" if name else "the settings are"
-        raise InputError(f"{subject} not valid: {first['msg']}") from None
+        raise InputError(f"{subject} not valid: {first['msg'].removeprefix('Value error, ')}") from None
 
 
 def read_settings(path: str | Path) -> dict[str, Any]:

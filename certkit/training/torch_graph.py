@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from certkit.graph import Array, Node, topological
 from certkit.graph.evaluate import evaluate_node
+from certkit.system.domain import Domain
 
 
 class _Torch:
@@ -54,6 +55,13 @@ class TorchGraph:
 
     def _value(self, node: Node, known: Mapping[Node, torch.Tensor]) -> torch.Tensor:
         return evaluate_node(self._library, node, [known[arg] for arg in node.args])
+
+
+def point_tensors(domain: Domain, points: Array) -> dict[Node, torch.Tensor]:
+    return {
+        domain.x: torch.from_numpy(points[:, : domain.n]),
+        domain.w: torch.from_numpy(points[:, domain.n :]),
+    }
 
 
 @contextmanager

@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from certkit.certificate import FAMILIES
 from certkit.graph import Array
 from certkit.model import Model
 from certkit.result import Result
@@ -18,11 +19,17 @@ from certkit.system.system import System
 if TYPE_CHECKING:
     from certkit.training.history import RoundRecord
 
+Layers = Annotated[list[Annotated[int, Field(ge=1, le=256)]], Field(min_length=1, max_length=6)]
+FamilyName = Annotated[str, AfterValidator(lambda kind: FAMILIES[kind].kind)]
 Report = Callable[[int, int, Mapping[str, float]], None]
 
 
 class Settings(BaseModel):
-    """The settings of the loop. A trainer adds its own in a subclass."""
+    """The settings of the loop. A trainer adds its own in a subclass.
+
+    >>> certkit.Settings(rounds=5).patience
+    3
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -34,6 +41,9 @@ class Settings(BaseModel):
     cegar: bool = Field(default=True, description="hand counter-examples to the trainer")
 
 
+LOOP_SETTINGS = frozenset(Settings.model_fields)
+
+
 @dataclass(frozen=True)
 class Round:
     """What a trainer is handed for one round.
@@ -42,6 +52,12 @@ class Round:
     each row, oldest first. `report(step, steps, losses)` shows progress and lets the run's timeout end the
     round. `prove` verifies a model of the trainer's own, such as a local controller, outside the contest.
     `history` tells how the earlier rounds went.
+
+    >>> class Watcher(certkit.Trainer):
+    ...     def propose(self, round):
+    ...         return model if round.number == 1 else None
+    >>> len(certkit.train(Watcher, model.system).history)
+    1
     """
 
     number: int
@@ -56,6 +72,14 @@ class Trainer(ABC):
     """Subclass it, and name the subclass in the entry-point group `certkit.trainers`.
 
     `presets` maps each name to the settings that it changes.
+
+    It is made with the `system` and its `settings`.
+
+    >>> class Same(certkit.Trainer):
+    ...     def propose(self, round):
+    ...         return model
+    >>> certkit.train(Same, model.system).ending
+    'stalled'
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -64,6 +88,15 @@ class Trainer(ABC):
     def __init__(self, system: System, settings: Settings) -> None:
         self.system = system
         self.settings = settings
+
+    @classmethod
+    def unread(cls, system: System, settings: Any) -> set[str]:
+        """The settings that the others leave without effect. Changing one of these is refused."""
+        return set()
+
+    def describe(self) -> str:
+        """The algorithm that made the last proposal, in a few words."""
+        return type(self).__name__
 
     @abstractmethod
     def propose(self, round: Round) -> Model | None:

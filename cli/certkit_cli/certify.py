@@ -10,20 +10,16 @@ import click
 from certkit_cli import options
 from certkit_cli.errors import ExitStatus
 from certkit_cli.output import one_line
-from certkit_cli.train import TrainingDisplay, new_folder, parse_setting, report_run, with_run_options
+from certkit_cli.summary import size_word
+from certkit_cli.train import TrainingDisplay, new_folder, parse_settings, report_run, with_run_options
 
 if TYPE_CHECKING:
-    from certkit.certification.certify import Certification
+    from certkit.training.certify import Certification
 
 
 @click.command()
 @click.argument("policy", required=False, type=options.FILE)
 @options.system
-@click.option(
-    "--certificate",
-    type=click.Choice(["quadratic", "zubov", "blended"], case_sensitive=False),
-    help="The kind of V.  [default: the better of quadratic and blended]",
-)
 @click.option(
     "--set", "changes", multiple=True, metavar="NAME=VALUE", help="A setting, such as hidden=32,32."
 )
@@ -43,18 +39,15 @@ def command(
     POLICY is an ONNX file, and is not changed. Leave it out for a system with no inputs. The best round is
     written to DIR/model.onnx and DIR/certificate.json, and is kept on Ctrl-C.
     """
-    from certkit.certification.loading import frozen_model
     from certkit.plot import require_plot_path
+    from certkit.training.certify import certify, frozen_model
 
-    settings = dict(map(parse_setting, changes))
+    settings = parse_settings(changes)
     model = frozen_model(policy, system)
     if plot:
         require_plot_path(plot, overwrite=force)
     if out is None and not run_options["resume"]:
         out = new_folder(f"{model.system.name}-certify")
-
-    from certkit.certification.certify import certify
-
     with TrainingDisplay() as display:
         found = certify(model, settings=settings, out=out, progress=display.show, **run_options)
     status = report_run(found, plot, force, as_json)
@@ -65,7 +58,7 @@ def command(
 
 def _closing_lines(found: Certification) -> list[str]:
     basin, volume, system = found.basin, found.result.volume, found.model.system
-    size, lines = {1: "length", 2: "area"}.get(len(system.states), "volume"), []
+    size, lines = size_word(len(system.states)), []
     if basin:
         values = ", at each of the uncertain values tried" if system.uncertain else ""
         line = (
@@ -74,13 +67,13 @@ def _closing_lines(found: Certification) -> list[str]:
         if basin.undecided > basin.error:
             line += f" Another {basin.undecided:.3g} stays in it, but settles elsewhere or too slowly."
         lines.append(line)
-    elif found.settling.is_too_stiff:
+    elif found.settling and found.settling.is_too_stiff:
         lines.append(f"The loop's poles are too far apart to simulate its {size}.")
     if volume and found.share:
         lines.append(
             f"The proved region's {size}, about {volume.estimate:.4g}, is {found.share:.1%} of that."
         )
-    notice = found.settling.notice
+    notice = found.settling and found.settling.notice
     if notice and notice not in found.result.reason:
         lines.append(f"Note: {notice}.")
     return lines

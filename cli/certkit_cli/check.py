@@ -19,7 +19,7 @@ _STATUS = {"accepted": ExitStatus.PROVED, "rejected": ExitStatus.REFUTED, "unkno
 
 
 @click.command(epilog="Exit status: 0 accepted, 1 rejected, 2 bad input, 3 out of time.")
-@click.argument("path", metavar="CERT.json", type=options.FILE)
+@click.argument("path", metavar="CERT", type=options.FILE)
 @click.option(
     "--timeout",
     type=options.Number(positive=True),
@@ -31,14 +31,9 @@ _STATUS = {"accepted": ExitStatus.PROVED, "rejected": ExitStatus.REFUTED, "unkno
 @options.scheduler
 @options.as_json
 def command(path: Path, timeout: float, scheduler: str | None, as_json: bool) -> ExitStatus:
-    """Replay the proof in CERT.json in ball arithmetic, independently of the verifier that made it."""
+    """Replay the proof in CERT, as JSON or ONNX, in arithmetic that is independent of the verifier."""
     from certkit.checker.check import check
-    from certkit.errors import InputError
 
-    if path.suffix.lower() == ".onnx":
-        raise InputError(
-            f"{path}: an ONNX file holds no proof; write one with `certkit verify --out CERT.json`"
-        )
     with ProgressDisplay() as progress:
         verdict = check(path, timeout=timeout, scheduler=scheduler, progress=progress)
     if as_json:
@@ -49,16 +44,21 @@ def command(path: Path, timeout: float, scheduler: str | None, as_json: bool) ->
 
 
 def _lines(verdict: Verdict) -> list[str]:
-    fields = verdict.to_dict()
-    subject = f" for {fields['system']} ({fields['claim']})" if verdict.model else ""
-    lines = [one_line(f"{verdict.status.upper()}{subject}: {verdict.reason}")]
-    if verdict.model:
-        system = [line for line in verdict.model.system.text.split("\n") if line.strip()]
-        lines += aligned(
-            [
-                ("claim" if verdict.accepted else "not shown", fields["statement"]),
-                ("work", f"{verdict.boxes:,} boxes, {verdict.seconds:.2f} s"),
-                *(("" if number else "system", line) for number, line in enumerate(system)),
-            ]
-        )
-    return lines
+    from certkit.claims.statement import state_claim
+
+    if not (verdict.model and verdict.model.claim):
+        return [one_line(f"{verdict.status.upper()}: {verdict.reason}")]
+    system, claim = verdict.model.system, verdict.model.claim
+    statement = state_claim(system, claim, verdict.accepted)
+    text = [line for line in system.text.split("\n") if line.strip()]
+    rows = [
+        ("claim" if verdict.accepted else "not shown", statement.sentence),
+        *statement.terms.items(),
+        *statement.assumptions,
+        ("work", f"{verdict.boxes:,} boxes, {verdict.seconds:.2f} s"),
+        *(("" if number else "system", line) for number, line in enumerate(text)),
+    ]
+    return [
+        one_line(f"{verdict.status.upper()} for {system.name} ({claim.kind}): {verdict.reason}"),
+        *aligned(rows),
+    ]

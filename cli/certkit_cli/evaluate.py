@@ -50,8 +50,8 @@ def command(
     """
     from certkit.evaluation import evaluate
     from certkit.files import require_writable, write_atomically
+    from certkit.graph.compiled.compiler import on_compilation
     from certkit.load import load_model
-    from certkit.native.compiler import on_compilation
     from certkit.query import Progress
     from certkit.system.load import load_system
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 from typing import TYPE_CHECKING, Self
@@ -49,7 +50,8 @@ class ProgressDisplay:
         if self._live:
             self._live.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
-            click.echo(line, err=True)
+            with contextlib.suppress(OSError):  # A full log is no reason to give up a proof.
+                click.echo(line, err=True)
 
 
 def _time_left(seconds: float | None) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +9,12 @@ import click
 
 from certkit_cli import options
 from certkit_cli.output import aligned, print_json
-from certkit_cli.summary import point, statement, system_rows
 
 if TYPE_CHECKING:
-    from certkit.claim import Proof
+    from certkit.claims.proof import Proof
     from certkit.graph import Node
     from certkit.model import Model
-    from certkit.system.system import Axis
+    from certkit.system.domain import Axis
 
 
 @click.command()
@@ -51,36 +49,37 @@ def _contents(model: Model, proof: Proof | None) -> dict[str, Any]:
         "time_model": system.time.kind,
         "controller": model.controller and _network(model.controller),
         "certificate": certificate and {"kind": certificate.kind, **_network(certificate.value)},
-        "stored_claim": model.claim and asdict(model.claim),
+        "stored_claim": model.claim and model.claim.to_dict(),
         "proof": proof and {"backend": proof.backend, "boxes": _boxes(proof)},
         "text": system.text,
     }
 
 
 def _rows(model: Model, proof: Proof | None) -> list[tuple[str, str]]:
+    from certkit.claims.statement import assumptions_of, state_claim
+
     system, certificate, claim = model.system, model.certificate, model.claim
     rows = [
         ("system", system.name + (f": {system.description}" if system.description else "")),
         ("states", _axes(system.states)),
         ("inputs", _axes(system.inputs) or "none"),
-        ("equilibrium", point(system.state_names, system.equilibrium_state.tolist()) + ", as declared"),
-        *system_rows(system),
-        ("controller", _describe(model.controller) if model.controller else "none"),
+        ("equilibrium", system.domain.name(system.equilibrium_state) + ", as declared"),
+        *assumptions_of(system),
+        ("policy", _describe(model.controller) if model.controller else "none"),
         ("V", f"{certificate.kind}; {_describe(certificate.value)}" if certificate else "none"),
     ]
     if claim is None:
         return [*rows, ("claim", "none")]
-    rows.append(("claim", f"{claim.kind}, as stored and not checked. {statement(claim)}"))
-    rows.append(("region", f"V <= {claim.level!r}"))
-    if claim.eps:
-        rows.append(("ball", f"semi-axes {point(system.state_names, claim.eps, exact=True)}"))
-    if claim.kind != "asymptotic":
-        rows.append(("final set", f"V <= {claim.trapping_level!r}"))
+    statement = state_claim(system, claim)
+    rows += [
+        ("claim", f"{claim.kind}, as stored and not checked. {statement.sentence}"),
+        *statement.terms.items(),
+    ]
     return [*rows, ("proof", f"{proof.backend} backend, {_boxes(proof):,} boxes stored" if proof else "none")]
 
 
 def _axes(axes: tuple[Axis, ...]) -> str:
-    from certkit.system.system import rounded_ranges
+    from certkit.system.domain import rounded_ranges
 
     return ", ".join(
         f"{axis.name} in [{low:g}, {high:g}] {axis.unit or ''}".rstrip()

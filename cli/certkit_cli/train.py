@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import tomllib
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,8 +19,19 @@ if TYPE_CHECKING:
     from certkit.training.loop import Run, TrainingProgress
     from certkit.training.trainer import Settings
 
-
+_ENDINGS = {
+    "finished": "there was nothing more to gain or to try",
+    "stalled": "the last ones gained nothing (--set patience)",
+    "rounds": "that is the most allowed (--set rounds)",
+    "boxes": "proofs had become too long (--set boxes)",
+}
 _RUN_OPTIONS = (
+    click.option(
+        "--certificate",
+        metavar="FAMILY",
+        type=str.lower,
+        help="The family of V: quadratic, zubov, blended or warped.  [default: by the number of states]",
+    ),
     click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N"),
     click.option(
         "--out", type=options.FILE, metavar="DIR", help="The run's folder.  [default: new, in runs/]"
@@ -77,24 +88,26 @@ def command(
     """
     from certkit.plot import require_plot_path
     from certkit.system.load import load_system
-    from certkit.training.plugins import find_trainer, make_settings, read_settings
+    from certkit.training.plugins import find_trainer, make_settings, read_settings, with_family
 
-    given = (read_settings(settings_file) if settings_file else {}) | dict(map(parse_setting, changes))
+    given = (read_settings(settings_file) if settings_file else {}) | parse_settings(changes)
     plant = load_system(system)
     if plot:
         require_plot_path(plot, overwrite=force)
     trainer = find_trainer(method)
-    settings = make_settings(trainer, preset, given)
+    settings = make_settings(trainer, plant, preset, with_family(given, run_options["certificate"]))
     if list_settings:
-        _print_settings(settings, as_json)
+        _print_settings(settings, trainer.unread(plant, settings), as_json)
         return None
     if out is None and not run_options["resume"]:
         out = new_folder(f"{plant.name}-{method}")
 
-    from certkit.training.loop import run_cegar
+    from certkit.training.loop import train
 
     with TrainingDisplay() as display:
-        run = run_cegar(trainer(plant, settings), out=out, progress=display.show, **run_options)
+        run = train(
+            trainer, plant, preset=preset, settings=given, out=out, progress=display.show, **run_options
+        )
     return report_run(run, plot, force, as_json)
 
 
@@ -108,7 +121,13 @@ class TrainingDisplay(ProgressDisplay):
             self(event.proof)
         elif event.stage == "done":
             last = event.history[-1]
-            found = f"level {last.level:.5g}, volume {last.volume:.5g}" if last.claim else "nothing proved"
+            found = (
+                f"level {last.level!r}, volume about {last.volume:.5g}"
+                if last.claim
+                else "nothing proved"
+                if last.boxes or not any(each.claim for each in event.history)
+                else "no better than the best"
+            )
             self.note(f"round {last.number}: {found} ({last.boxes:,} boxes, {last.seconds:.1f} s)")
         else:
             losses = "".join(f"  {name} {value:.2g}" for name, value in event.losses.items())
@@ -132,7 +151,7 @@ def report_run(run: Run, plot: Path | None, force: bool, as_json: bool) -> ExitS
         written.append(plot)
     elif plot:
         click.echo(f"certkit: {plot} is not drawn, since the run gave no final certificate", err=True)
-    status = report(run.result, as_json=as_json, written=written, extra=run.to_dict())
+    status = report(run.result, as_json=as_json, written=written, extra=run.to_dict(), rows=_method_rows(run))
     if run.ending in ("interrupted", "timeout") and run.history:
         cause = "interrupted" if run.ending == "interrupted" else "out of time"
         longer = " and a longer --timeout" if run.ending == "timeout" else ""
@@ -141,28 +160,51 @@ def report_run(run: Run, plot: Path | None, force: bool, as_json: bool) -> ExitS
     return ExitStatus.INTERRUPTED if run.ending == "interrupted" else status
 
 
-def parse_setting(text: str) -> tuple[str, Any]:
+def _method_rows(run: Run) -> list[tuple[str, str]]:
+    from certkit.certificate import FAMILIES
+
+    certificate, rows = run.model.certificate, [("algorithm", run.algorithm)] if run.algorithm else []
+    if certificate and certificate.kind in FAMILIES.classes:
+        rows.append(("V", f"{certificate.kind}: {FAMILIES[certificate.kind].words}"))
+    if run.ending in _ENDINGS:
+        rows.append(("stopped", f"after {len(run.history)} round(s): {_ENDINGS[run.ending]}"))
+    return rows
+
+
+def parse_settings(changes: tuple[str, ...]) -> dict[str, Any]:
+    settings = dict(map(_parse_setting, changes))
+    if len(settings) < len(changes):
+        raise click.BadParameter("a setting is given twice; keep one.", param_hint="--set")
+    return settings
+
+
+def _parse_setting(text: str) -> tuple[str, Any]:
     """The value is TOML, and may also be a bare word or a list without its brackets."""
+    from certkit.errors import InputError
+    from certkit.system.document import read_document
+
     name, equals, value = (part.strip() for part in text.partition("="))
     if not name or not equals:
         raise click.BadParameter(f"{text!r} is not NAME=VALUE, as in beta=0.9.", param_hint="--set")
     for spelling in (value, f"[{value}]"):
-        try:
-            return name, tomllib.loads(f"value = {spelling}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
-            continue
+        with contextlib.suppress(InputError):
+            return name, read_document(f"value = {spelling}")["value"]
     return name, value
 
 
-def _print_settings(settings: Settings, as_json: bool) -> None:
+def _print_settings(settings: Settings, unread: set[str], as_json: bool) -> None:
     import json
 
-    values = settings.model_dump(mode="json")
+    values = settings.model_dump(mode="json", exclude=unread)
     if as_json:
         print_json(values)
         return
+    fields = type(settings).model_fields
     rows = [
-        (f"# {name} =" if value is None else f"{name} = {json.dumps(value)}", f"# {field.description or ''}")
-        for (name, value), field in zip(values.items(), type(settings).model_fields.values(), strict=True)
+        (
+            f"# {name} =" if value is None else f"{name} = {json.dumps(value)}",
+            f"# {fields[name].description or ''}",
+        )
+        for name, value in values.items()
     ]
     click.echo("\n".join(aligned(rows)))

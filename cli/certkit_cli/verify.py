@@ -67,13 +67,13 @@ def command(
     model = load_model(path, system, lyapunov)
     store = None
     if counterexamples:
-        from certkit.training.store import CounterexampleStore
+        from certkit.search.counterexample_store import CounterexampleStore
 
         store = CounterexampleStore(counterexamples, model.system)
 
     started, result = time.time() - 2, None  # File systems keep coarse times.
     with ProgressDisplay() as progress:
-        from certkit.proof.verify import verify
+        from certkit.verification import verify
 
         try:
             result = verify(
@@ -130,8 +130,7 @@ def _checkpoint_folder(chosen: Path | None, resume: bool) -> Path | None:
 
 
 def _saved_since(folder: Path, moment: float) -> bool:
-    """Saving a checkpoint renames a file into the folder, which marks the folder as changed."""
-    return folder.is_dir() and folder.stat().st_mtime >= moment and any(folder.iterdir())
+    return any(file.stat().st_mtime >= moment for file in folder.glob("*.npz"))
 
 
 def _check_outputs(out: Path | None, plot: Path | None, counterexamples: Path | None, force: bool) -> None:

@@ -11,19 +11,20 @@ from pydantic import Field
 
 from certkit import graph
 from certkit.certificate import Certificate
+from certkit.certificate.network import Network
 from certkit.graph import Array
 from certkit.model import Model
+from certkit.search import sampling
+from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
-from certkit.training import sampling
 from certkit.training.adam import Adam
 from certkit.training.linear import linearise
-from certkit.training.networks import Candidate, Network
-from certkit.training.torch_graph import TorchGraph, one_thread
-from certkit.training.trainer import Round, Settings, Trainer
-from certkit_controllers.parts.local import choose_local
-from certkit_controllers.parts.settings import Layers
+from certkit.training.torch_graph import TorchGraph, point_tensors
+from certkit.training.trainer import Layers, Round, Settings, Trainer
+from certkit_controllers.lqr.local_regulator import local_regulator
 
 _COPIES = 10  # Each counter-example joins the samples as this many states around it.
+_SPREAD = 0.01  # Of those, in half-widths.
 
 
 class NlcSettings(Settings):
@@ -43,50 +44,45 @@ class Nlc(Trainer):
 
     def __init__(self, system: System, settings: NlcSettings) -> None:
         super().__init__(system, settings)
-        linearisation, rng = linearise(system), np.random.default_rng(0)
-        regulator = choose_local(linearisation, 0.0, rng).regulator
-        self._scale, reach = sampling.half_widths(system.box), sampling.half_widths(system.input_box)
+        (regulator, local), rng = local_regulator(linearise(system), 0.0), np.random.default_rng(0)
+        self._scale, reach = system.domain.half_widths, system.input_half_widths
         signal = (system.x - system.equilibrium_state) * (1 / self._scale)
         gain = graph.variable("gain", regulator.gain.size)
         self.network = Network("critic", [signal.size, *settings.critic, 1])
         controller = system.clip(system.equilibrium_input - reach * graph.matmul(gain, signal))
         value = graph.tanh(self.network(signal))
         weights = self.network.initial(rng) | {gain: (regulator.gain * self._scale / reach[:, None]).ravel()}
-        self.candidate = Candidate(system, controller, Certificate(value, "neural"), weights)
-        self._adam = Adam(weights, [list(weights)])
-        rate = float(-linearisation.poles(regulator.gain).real.max())
-        change = sampling.value_change(system, value, system.closed_loop(controller)) * (1 / rate)
+        self._parts, self._adam = [controller, value], Adam(weights, [list(weights)])
+        change = ClosedLoop(system, controller).change(value) * (1 / local.slowest_rate)
         margin = settings.margin * graph.dot(signal, signal)
         self._graph = TorchGraph([value, graph.relu(margin - value), graph.relu(change + margin)])
 
+    def describe(self) -> str:
+        return "neural Lyapunov control, with a linear policy"
+
     def propose(self, round: Round) -> Model:
         if round.number == 1:
-            self.candidate.weights.update(self.network.initial(round.rng))
-        with one_thread():
-            for step in range(self.settings.steps):
-                losses = self._risk(round)
-                self._adam.step([torch.stack(list(losses.values())).sum()], self.settings.learning_rate)
-                if step % 20 == 0:
-                    round.report(step, self.settings.steps, {name: x.item() for name, x in losses.items()})
-        return self.candidate.model
+            self._adam.weights.update(self.network.initial(round.rng))
+
+        def step(_: int) -> tuple[list[torch.Tensor], float, Mapping[str, torch.Tensor]]:
+            losses = self._risk(round)
+            return [torch.stack(list(losses.values())).sum()], self.settings.learning_rate, losses
+
+        self._adam.descend(step, self.settings.steps, round.report)
+        controller, value = graph.substitute(self._parts, self._adam.weights)
+        return Model(self.system, controller, Certificate(value, "neural"))
 
     def state(self) -> dict[str, Array]:
-        return self.candidate.state() | self._adam.state()
+        return self._adam.state()
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self.candidate.restore(state)
         self._adam.restore(state)
 
     def _risk(self, round: Round) -> dict[str, torch.Tensor]:
         system, rng, centre = self.system, round.rng, self.system.equilibrium_state
         ball = self.settings.radius * sampling.in_ball(len(centre), self.settings.points, rng)
         stored = np.repeat(round.counterexamples, _COPIES, axis=0)
-        nearby = stored + 0.01 * self._scale * rng.standard_normal(stored.shape)
-        states = np.vstack([centre, centre + ball * self._scale, nearby]).clip(*system.box.T)
-        variables = sampling.point_variables(system)
-        points = torch.from_numpy(sampling.with_uncertainty(system, states, rng))
-        columns = points.split([variable.size for variable in variables], dim=1)
-        value, negative, rising = self._graph(
-            self._adam.values() | dict(zip(variables, columns, strict=True))
-        )
+        nearby = stored + _SPREAD * self._scale * rng.standard_normal(stored.shape)
+        points = system.domain.with_uncertainty(np.vstack([centre, centre + ball * self._scale, nearby]), rng)
+        value, negative, rising = self._graph(self._adam.values() | point_tensors(system.domain, points))
         return {"positive": negative.mean(), "decrease": rising.mean(), "origin": value[0, 0] ** 2}

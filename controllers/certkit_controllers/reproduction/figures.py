@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from certkit.evaluation import initial_states, trajectories
 from certkit.graph import Array
+from certkit.graph.compiled.function import Function
 from certkit.model import Model
-from certkit.native.function import Function
 from certkit_controllers.reproduction.plan import EVALUATION_SEED
 from certkit_controllers.reproduction.results import HEADLINE, Results, area
 from certkit_controllers.reproduction.tables import ABLATION_LABELS, rounded_down

@@ -11,16 +11,16 @@ from certkit.evaluation.wording import p_value, percentage
 from certkit_controllers.reproduction import thesis
 from certkit_controllers.reproduction.plan import BETA, dual_name
 from certkit_controllers.reproduction.results import Results, area
-from certkit_controllers.reproduction.tables import Table
+from certkit_controllers.reproduction.tables import ReportTable
 
 Finding: TypeAlias = tuple[str, bool, str]  # What the thesis finds, whether it holds here, and the evidence.
 
 
-def findings(results: Results) -> Table:
+def findings(results: Results) -> ReportTable:
     """A finding appears once all the jobs that it needs are done."""
     found = [*_of_controllers(results), *_of_beta(results)]
     rows = [[claim, "yes" if holds else "no", evidence] for claim, holds, evidence in found]
-    return Table("The thesis's findings in this run", ["Finding", "Holds", "Here"], rows, labels=3)
+    return ReportTable("The thesis's findings in this run", ["Finding", "Holds", "Here"], rows, labels=3)
 
 
 def _of_controllers(results: Results) -> Iterator[Finding]:

@@ -13,8 +13,8 @@ from certkit.errors import InputError
 from certkit.files import PathLike, read_bytes, require_writable, write_atomically
 from certkit.load import load_model
 from certkit.model import Model
-from certkit_controllers.reproduction.plan import Budget, Job
-from certkit_controllers.reproduction.work import MODEL, RECORD, Outcome
+from certkit_controllers.reproduction.plan import Budget, Experiment
+from certkit_controllers.reproduction.work import MODEL, RECORD, ExperimentRecord
 
 MAX_RECORD_BYTES = 2**27
 
@@ -53,18 +53,18 @@ class Folder:
         for name, content in files.items():
             write_atomically(self.path / name, content, overwrite=True)
 
-    def save(self, job: Job, files: Mapping[str, bytes]) -> None:
+    def save(self, job: Experiment, files: Mapping[str, bytes]) -> None:
         """The record goes last, since it marks the job as done."""
         self.write({f"jobs/{job.key}/{name}": files[name] for name in sorted(files, key=RECORD.__eq__)})
 
-    def outcome(self, job: Job) -> Outcome | None:
+    def outcome(self, job: Experiment) -> ExperimentRecord | None:
         path = self.path / "jobs" / job.key / RECORD
         if not (path.exists() and path.with_name(MODEL).exists()):
             return None
         try:
-            return Outcome.model_validate_json(read_bytes(path, MAX_RECORD_BYTES))
+            return ExperimentRecord.model_validate_json(read_bytes(path, MAX_RECORD_BYTES))
         except ValidationError:
             raise InputError(f"{path} is damaged; delete it, and that job will run again") from None
 
-    def model(self, job: Job) -> Model:
+    def model(self, job: Experiment) -> Model:
         return load_model(self.path / "jobs" / job.key / MODEL)

@@ -41,7 +41,7 @@ FULL = Budget()
 QUICK = Budget(updates=6000, rounds=3, seeds=2, runs=10, episodes=100, betas=(0.1, 0.5, BETA))
 
 
-class Job(BaseModel):
+class Experiment(BaseModel):
     """`settings` are all of the trainer's, so a job says the same whatever the defaults become."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -65,7 +65,7 @@ def dual_name(method: str, beta: float = BETA, ablation: str = "", seed: int = 0
     return "-".join(filter(None, (method, f"beta{beta}", ablation, f"seed{seed}" if seed else "")))
 
 
-def plan(budget: Budget) -> list[Job]:
+def plan(budget: Budget) -> list[Experiment]:
     """The controllers of Table 4.1 come first."""
     common = {
         "runs": budget.runs,
@@ -73,12 +73,14 @@ def plan(budget: Budget) -> list[Job]:
         "system": builtin_system(SYSTEM).text,
         "version": version("certkit"),
     }
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, Experiment] = {}
 
     def add(name: str, method: str, paper: bool = False, seed: int = 0, **changes: Any) -> None:
-        settings = make_settings(find_trainer(method), "paper" if paper else None, changes)
+        settings = make_settings(
+            find_trainer(method), builtin_system(SYSTEM), "paper" if paper else None, changes
+        )
         values = settings.model_dump(mode="json")
-        jobs[name] = Job(name=name, method=method, settings=values, seed=seed, **common)  # type: ignore[arg-type]
+        jobs[name] = Experiment(name=name, method=method, settings=values, seed=seed, **common)  # type: ignore[arg-type]
 
     add("lqr", "lqr", paper=True)
     add("lqr-task", "lqr", Q=[1.0, 0.1], R=[0.001])

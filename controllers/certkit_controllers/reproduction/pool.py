@@ -11,7 +11,7 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, 
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from certkit.native.threads import thread_count
+from certkit.graph.compiled.threads import thread_count
 from certkit.runner import cluster
 
 Task = TypeVar("Task")

@@ -15,14 +15,14 @@ from certkit_controllers.reproduction.figures import Picture
 from certkit_controllers.reproduction.findings import findings
 from certkit_controllers.reproduction.plan import FULL, QUICK, Budget
 from certkit_controllers.reproduction.results import Results
-from certkit_controllers.reproduction.tables import Best, Table
+from certkit_controllers.reproduction.tables import Best, ReportTable
 
 REPORT = "report.html"
 
 
 def report_files(results: Results) -> dict[str, bytes]:
     """By path within the folder."""
-    sections: dict[str, list[Table | Picture]] = {
+    sections: dict[str, list[ReportTable | Picture]] = {
         "Performance": [tables.performance(results), findings(results)],
         "Regions": [tables.regions(results), *figures.certificates(results), *figures.regions(results)],
         "Responses": [*figures.responses(results)],
@@ -38,7 +38,9 @@ def report_files(results: Results) -> dict[str, bytes]:
     parts = [part for section in sections.values() for part in section]
     return {
         **{f"figures/{part.name}.png": part.png for part in parts if isinstance(part, Picture)},
-        "tables.md": "\n".join(part.to_markdown() for part in parts if isinstance(part, Table)).encode(),
+        "tables.md": "\n".join(
+            part.to_markdown() for part in parts if isinstance(part, ReportTable)
+        ).encode(),
         "runs.csv": runs_as_csv([outcome.score for outcome in results.outcomes.values()]).encode(),
         REPORT: _page(results, sections).encode(),
     }
@@ -52,10 +54,10 @@ def command_line(budget: Budget) -> str:
     return " ".join(["certkit reproduce", *["--quick"] * (base is QUICK), *changes])
 
 
-def _page(results: Results, sections: dict[str, list[Table | Picture]]) -> str:
+def _page(results: Results, sections: dict[str, list[ReportTable | Picture]]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    environment.tests["table"] = lambda part: isinstance(part, Table)
+    environment.tests["table"] = lambda part: isinstance(part, ReportTable)
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
     template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
     return template.render(

@@ -12,7 +12,7 @@ from certkit.errors import InputError
 from certkit.files import PathLike
 from certkit.system.names import suggestion
 from certkit_controllers.reproduction.folder import Folder
-from certkit_controllers.reproduction.plan import FULL, Budget, Job, plan
+from certkit_controllers.reproduction.plan import FULL, Budget, Experiment, plan
 from certkit_controllers.reproduction.pool import as_they_finish
 from certkit_controllers.reproduction.report import REPORT, report_files
 from certkit_controllers.reproduction.results import Results
@@ -60,7 +60,7 @@ def reproduce(
     return Reproduction(results, folder.path / REPORT, refusals)
 
 
-def _chosen(jobs: list[Job], patterns: Sequence[str]) -> list[Job]:
+def _chosen(jobs: list[Experiment], patterns: Sequence[str]) -> list[Experiment]:
     names = [job.name for job in jobs]
     for pattern in patterns:
         if not fnmatch.filter(names, pattern):

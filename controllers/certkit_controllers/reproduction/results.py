@@ -8,13 +8,13 @@ from functools import cached_property
 from certkit.evaluation import choose_protocol
 from certkit.evaluation.statistics import Pair, Statistics, compare
 from certkit.model import Model
-from certkit.proof.verify import verify
 from certkit.result import Result
 from certkit.system.load import builtin_system
-from certkit_controllers.parts.discounted import discounted_lqr
+from certkit.verification import verify
+from certkit_controllers.las_td3.discounted import discounted_lqr
 from certkit_controllers.reproduction.folder import Folder
-from certkit_controllers.reproduction.plan import BETA, EPS, SYSTEM, Budget, Job, dual_name
-from certkit_controllers.reproduction.work import Outcome
+from certkit_controllers.reproduction.plan import BETA, EPS, SYSTEM, Budget, Experiment, dual_name
+from certkit_controllers.reproduction.work import ExperimentRecord
 
 # The rows of Table 4.1: each label's job.
 HEADLINE = {
@@ -31,7 +31,7 @@ HEADLINE = {
 class Results:
     """`outcomes` are by job name and `headline` by label. Both lack the jobs that have not been done."""
 
-    def __init__(self, folder: Folder, budget: Budget, jobs: Sequence[Job]) -> None:
+    def __init__(self, folder: Folder, budget: Budget, jobs: Sequence[Experiment]) -> None:
         self.budget, self.jobs, self._folder = budget, jobs, folder
         self.outcomes = {job.name: outcome for job in jobs if (outcome := folder.outcome(job))}
         self.missing = [job.name for job in jobs if job.name not in self.outcomes]
@@ -72,10 +72,10 @@ class Results:
             each for each in self.statistics[metric].pairs if {each.first, each.second} == {first, second}
         )
 
-    def seeds(self, ablation: str) -> list[Outcome | None]:
+    def seeds(self, ablation: str) -> list[ExperimentRecord | None]:
         return [self.outcomes.get(dual_name("ldp", BETA, ablation, k)) for k in range(self.budget.seeds)]
 
 
-def area(outcome: Outcome) -> float:
+def area(outcome: ExperimentRecord) -> float:
     """Of the proved region, by sampling; 0 where nothing is proved."""
     return outcome.result["volume"]["estimate"] if outcome.result["claim"] else 0.0

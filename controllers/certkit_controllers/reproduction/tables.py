@@ -13,7 +13,7 @@ from certkit.evaluation.wording import MISSING, p_value, percentage, spread
 from certkit_controllers.reproduction import thesis
 from certkit_controllers.reproduction.plan import ABLATIONS, BETA, EPS, dual_name
 from certkit_controllers.reproduction.results import HEADLINE, Results, area
-from certkit_controllers.reproduction.work import Outcome
+from certkit_controllers.reproduction.work import ExperimentRecord
 
 NOT_RUN = "not run"
 ABLATION_LABELS = dict(zip(ABLATIONS, ("LDP", "without CEGAR", "without the blended critic"), strict=True))
@@ -24,7 +24,7 @@ class Best(str):
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """The first `labels` columns are words. A heading that starts with "Thesis" marks the thesis's values."""
 
     title: str
@@ -40,14 +40,14 @@ class Table:
         return f"### {self.title}\n\n{lines}\n\n{self.caption}".rstrip() + "\n"
 
 
-def performance(results: Results) -> Table:
+def performance(results: Results) -> ReportTable:
     rows = []
     for label in HEADLINE:
         ours, theirs = _ours(results.headline.get(label)), _theirs(thesis.CONTROLLERS.get(label))
         for metric in ("cost", "steps"):
             ours[metric] = Best(ours[metric]) if label in _best(results, metric) else ours[metric]
         rows.append([label, *(side[key] for key in ("cost", "rate", "steps") for side in (ours, theirs))])
-    return Table(
+    return ReportTable(
         "Table 4.1: cost and convergence",
         ["Controller", "Cost", "Thesis", "Converged", "Thesis", "Steps", "Thesis"],
         rows,
@@ -57,7 +57,7 @@ def performance(results: Results) -> Table:
     )
 
 
-def regions(results: Results) -> Table:
+def regions(results: Results) -> ReportTable:
     rows = []
     for label, outcome in results.headline.items():
         result, published = outcome.result, thesis.CONTROLLERS.get(label)
@@ -83,17 +83,17 @@ def regions(results: Results) -> Table:
         )
     header = ["Controller", "Claim", "Level", "Thesis", "Area, sampled", "Area, proved"]
     header += ["Area, with the ball", "Training (CPU s)"]
-    return Table("Proved regions", header, rows, caption, labels=2)
+    return ReportTable("Proved regions", header, rows, caption, labels=2)
 
 
-def sensitivity(results: Results, method: str) -> Table:
+def sensitivity(results: Results, method: str) -> ReportTable:
     rows = []
     for beta in results.budget.betas:
         outcome = results.outcomes.get(dual_name(method, beta))
         ours, theirs = _ours(outcome), _theirs(thesis.BY_BETA[method].get(beta))
         both = (side[key] for key in ("steps", "rate") for side in (ours, theirs))
         rows.append([f"{beta:g}", *both, ours["cost"], f"{area(outcome):.2f}" if outcome else MISSING])
-    return Table(
+    return ReportTable(
         f"Table 4.2, {method.upper()}: the blending factor",
         ["\u03b2", "Steps", "Thesis", "Converged", "Thesis", "Cost", "Area"],
         rows,
@@ -102,7 +102,7 @@ def sensitivity(results: Results, method: str) -> Table:
     )
 
 
-def ablations(results: Results) -> Table:
+def ablations(results: Results) -> ReportTable:
     metrics = ("area", "rounds", "cost", "convergence_rate", "steps")
     samples = {label: _by_seed(results.seeds(name), metrics) for name, label in ABLATION_LABELS.items()}
     base, rows = ABLATION_LABELS[""], []
@@ -126,7 +126,7 @@ def ablations(results: Results) -> Table:
                 *(percentage(score.mean("convergence_rate")), spread(score, "steps")),
             ]
         )
-    return Table(
+    return ReportTable(
         "Ablations of the thesis's LDP",
         ["Variant", "Proved", "Area", "p", "Rounds", "Cost", "p", "Converged", "Steps"],
         rows,
@@ -135,7 +135,7 @@ def ablations(results: Results) -> Table:
     )
 
 
-def significance(results: Results) -> Table:
+def significance(results: Results) -> ReportTable:
     cost, steps = results.statistics.values()
     rows = []
     for pairs in zip(cost.pairs, steps.pairs, strict=True):
@@ -147,7 +147,7 @@ def significance(results: Results) -> Table:
         f"{metric}, least Shapiro-Wilk p {p_value(tests.least_shapiro)}, Levene p {p_value(tests.levene)}"
         for metric, tests in results.statistics.items()
     ]
-    return Table(
+    return ReportTable(
         "Differences between the controllers of Table 4.1",
         ["First", "Second", "Cost", "Welch p", "Paired p", "Steps", "Welch p", "Paired p"],
         rows,
@@ -162,8 +162,8 @@ def rounded_down(proved: float, places: int) -> str:
     return f"{math.floor(proved * 10**places) / 10**places:.{places}f}"
 
 
-def _by_seed(outcomes: list[Outcome | None], metrics: tuple[str, ...]) -> dict[str, list[float]]:
-    def value(outcome: Outcome, metric: str) -> float:
+def _by_seed(outcomes: list[ExperimentRecord | None], metrics: tuple[str, ...]) -> dict[str, list[float]]:
+    def value(outcome: ExperimentRecord, metric: str) -> float:
         own = {"area": area(outcome), "rounds": len(outcome.history)}
         return own[metric] if metric in own else outcome.score.mean(metric)
 
@@ -181,7 +181,7 @@ def _best(results: Results, metric: str) -> set[str]:
     return {*ranked[:1], *ties}
 
 
-def _ours(outcome: Outcome | None) -> dict[str, str]:
+def _ours(outcome: ExperimentRecord | None) -> dict[str, str]:
     if outcome is None:
         return dict.fromkeys(("cost", "rate", "steps"), NOT_RUN)
     score = outcome.score

@@ -15,18 +15,18 @@ from certkit.evaluation import Score, evaluate
 from certkit.system.load import parse_system
 from certkit.training.history import RoundRecord
 from certkit.training.loop import train
-from certkit_controllers.reproduction.plan import EVALUATION_SEED, Job
+from certkit_controllers.reproduction.plan import EVALUATION_SEED, Experiment
 
 RECORD, MODEL, CERTIFICATE = "outcome.json", "model.onnx", "certificate.json"
 
 
-class Outcome(BaseModel):
+class ExperimentRecord(BaseModel):
     """`result` is what `certkit train --json` prints. The times are CPU seconds."""
 
     model_config = ConfigDict(extra="forbid", ser_json_inf_nan="strings")
 
     format: Literal[1] = 1
-    job: Job
+    job: Experiment
     result: dict[str, Any]
     history: list[RoundRecord]
     score: Score
@@ -45,12 +45,12 @@ class Answer:
 def run_job(description: str) -> Answer:
     """`description` is a job, as JSON."""
     try:
-        return Answer(_files(Job.model_validate_json(description)))
+        return Answer(_files(Experiment.model_validate_json(description)))
     except InputError as error:
         return Answer(refusal=str(error))
 
 
-def _files(job: Job) -> dict[str, bytes]:
+def _files(job: Experiment) -> dict[str, bytes]:
     started, system = time.process_time(), parse_system(job.system)
     with tempfile.TemporaryDirectory() as scratch:
         run = train(job.method, system, settings=job.settings, seed=job.seed, out=scratch)
@@ -60,7 +60,7 @@ def _files(job: Job) -> dict[str, bytes]:
         files = {path.name: path.read_bytes() for path in paths if path.exists()}
     trained = time.process_time()
     evaluation = evaluate({job.name: run.model}, runs=job.runs, episodes=job.episodes, seed=EVALUATION_SEED)
-    outcome = Outcome(
+    outcome = ExperimentRecord(
         job=job,
         result=run.to_dict() | {"out": None},
         history=list(run.history),

@@ -1,1 +1,0 @@
-"""Finds and proves the region of attraction of a policy that came without a certificate."""

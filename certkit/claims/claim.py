@@ -1,0 +1,80 @@
+"""What every claim says, and the hypotheses that all of them share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+from certkit.claims import hypotheses
+from certkit.claims.figures import in_full
+from certkit.claims.lyapunov_loop import LyapunovLoop
+from certkit.claims.proof import LocalArgument, Matrix, Vector
+from certkit.claims.target import Target
+from certkit.graph import Node
+from certkit.query import Query
+from certkit.system.domain import Domain
+
+
+@dataclass(frozen=True)
+class Claim(ABC):
+    """Every trajectory from R = {x in the box : V(x) <= level} stays in R, and does what `kind` says.
+
+    `trapping_level` is the level of an inner set that trajectories enter, and `centre` a state in that set.
+    `eps` has the semi-axes of a ball, and `enclosure` bounds on the equilibrium, where the kind has those.
+
+    >>> claim = certkit.verify(model, eps=0.25).claim
+    >>> claim.kind, claim.eps
+    ('reaches-ball', (0.25, 0.25))
+    """
+
+    level: float
+    trapping_level: float
+    centre: Vector
+    eps: Vector | None = None
+    enclosure: Matrix | None = None
+
+    kind: ClassVar[str]
+    outcome: ClassVar[str]  # What trajectories do, in words.
+    strength: ClassVar[int] = 0  # A run prefers a stronger claim to a larger region.
+
+    def queries(self, loop: LyapunovLoop, local: LocalArgument | None) -> list[Query]:
+        """The claim is proved when `unmet_premise` finds nothing and a backend has shown each of these."""
+        level, trap = loop.above(self.level), loop.below(self.trapping_level)
+        return [
+            hypotheses.defined(loop, level),
+            *hypotheses.boundary(loop, level),
+            hypotheses.below_on_target(loop, self.target(loop, local), trap),
+            *self.progress(loop, local),
+        ]
+
+    def unmet_premise(self, loop: LyapunovLoop, local: LocalArgument | None) -> str | None:
+        """The hypotheses that are not queries."""
+        if not self.trapping_level < self.level:
+            return "the level is not above V on the target"
+        return None if self.target(loop, local).lies_inside(loop) else "the target leaves the box"
+
+    @abstractmethod
+    def target(self, loop: LyapunovLoop, local: LocalArgument | None) -> Target: ...
+
+    @abstractmethod
+    def progress(self, loop: LyapunovLoop, local: LocalArgument | None) -> list[Query]:
+        """The queries that lead trajectories to the target."""
+
+    @property
+    def final_level(self) -> float | None:
+        """Of the set in which trajectories end, unless `enclosure` says more."""
+        return self.trapping_level
+
+    def at_the_end(self, name: str, loop: LyapunovLoop, goal: Node) -> Query:
+        """That `goal` is negative wherever trajectories end."""
+        return Query(
+            name, loop.variables, loop.domain.box, goal, loop.v, upper=loop.above(self.trapping_level)
+        )
+
+    def terms(self, domain: Domain) -> dict[str, str]:
+        """What the words of `outcome` stand for."""
+        return {"final set": f"V <= {in_full(self.trapping_level)}"}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}

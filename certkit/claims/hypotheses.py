@@ -1,0 +1,44 @@
+"""The queries that claims are made of. Levels here are those of `loop.v`, unless they are named otherwise."""
+
+from __future__ import annotations
+
+from certkit import graph
+from certkit.claims.lyapunov_loop import LyapunovLoop
+from certkit.claims.target import Target
+from certkit.query import Query
+
+
+def defined(loop: LyapunovLoop, level: float) -> Query:
+    """V is defined on D, and the loop on R. A query's goal must be defined, and this one is then -1."""
+    return loop.on_region("defined", graph.total(0 * loop.evolution) - 1, level)
+
+
+def decrease_outside(loop: LyapunovLoop, ball: Target, level: float) -> Query:
+    return loop.on_region("decrease", loop.v_change, level, excluded=ball.excess)
+
+
+def decrease_between(loop: LyapunovLoop, trap: float, level: float) -> Query:
+    return loop.on_region("decrease", loop.v_change, level, lower=trap)
+
+
+def boundary(loop: LyapunovLoop, level: float) -> list[Query]:
+    """From R, the loop stays strictly inside the box."""
+    return [
+        Query(f"boundary:{name}", loop.variables, box, excess, loop.v, upper=level)
+        for name, box, excess in loop.exits()
+    ]
+
+
+def below_on_target(loop: LyapunovLoop, target: Target, trap: float) -> Query:
+    return Query("target", loop.variables, target.box, loop.v - trap, excluded=-target.excess)
+
+
+def images_of_target(loop: LyapunovLoop, target: Target, trap: float) -> list[Query]:
+    images = loop.images(loop.v)
+    return [Query("image", loop.variables, target.box, v - trap, excluded=-target.excess) for v in images]
+
+
+def images_of_inner_set(loop: LyapunovLoop, trapping_level: float) -> list[Query]:
+    """`trapping_level` is a level of V itself."""
+    below, above = loop.below(trapping_level), loop.above(trapping_level)
+    return [loop.on_region("image", v - below, above) for v in loop.images(loop.v)]

@@ -1,0 +1,44 @@
+"""The record of what a backend has shown. Nothing is proved that is not in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from certkit.query import Backend, Clock, Outcome, Progress, Query
+
+
+class Ledger:
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self.backend, self.clock = backend, clock
+        self.boxes, self.timed_out = 0, False
+        self._shown: list[tuple[Query, Outcome]] = []
+
+    def search(self, query: Query, floor: float, gap: float) -> Outcome:
+        """As `Backend.search`."""
+        self.clock.report(Progress(query.name))
+        outcome = self.backend.search(query, floor, gap, self.clock)
+        if not outcome.level <= query.upper:
+            raise RuntimeError(f"the {self.backend.name} backend answered {query.name} with {outcome.level}")
+        self.boxes += outcome.boxes
+        self.timed_out |= outcome.timed_out
+        self._shown.append((query, outcome))
+        return outcome
+
+    def record_of(self, query: Query) -> Outcome | None:
+        for shown, outcome in reversed(self._shown):
+            parts = ("variables", "goal", "band", "excluded")
+            same = all(getattr(shown, part) == getattr(query, part) for part in parts)
+            covers = shown.lower <= query.lower and outcome.level >= query.upper
+            if same and covers and np.array_equal(shown.box.outer, query.box.outer):
+                return outcome
+        return None
+
+    def subdivisions(self, queries: Sequence[Query]) -> dict[str, bytes] | None:
+        """None unless every query has been shown. Empty unless all their subdivisions were kept."""
+        records = {query.name: self.record_of(query) for query in queries}
+        if len(records) < len(queries) or None in records.values():
+            return None
+        trees = {name: each.subdivision for name, each in records.items() if each and each.subdivision}
+        return trees if len(trees) == len(records) else {}

@@ -1,0 +1,45 @@
+"""A closed loop with its candidate V, in the form that the hypotheses speak of."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from certkit.certificate import Certificate
+from certkit.certificate.output_layer import OutputLayer
+from certkit.errors import InputError
+from certkit.graph import Node
+from certkit.query import Query
+from certkit.system.loop import ClosedLoop
+from certkit.system.system import System
+
+MAX_VARIABLES = 64
+
+
+class LyapunovLoop(ClosedLoop):
+    """`v` is V less its `layer`. `above` and `below` turn a level of V into one of `v`, rounded that way."""
+
+    def __init__(self, system: System, controller: Node | None, certificate: Certificate | None) -> None:
+        if certificate is None:
+            raise InputError(
+                "the model has no V; learn one with `certkit certify`, or give one with --lyapunov"
+            )
+        if len(system.domain.axes) > MAX_VARIABLES:
+            raise InputError(
+                f"{system.name!r} has over {MAX_VARIABLES} states and uncertain values; reduce it"
+            )
+        super().__init__(system, controller)
+        self.layer = OutputLayer(certificate.value)
+        self.v, self.above, self.below = (
+            self.layer.argument,
+            self.layer.argument_above,
+            self.layer.argument_below,
+        )
+
+    @cached_property
+    def v_change(self) -> Node:
+        return self.change(self.v)
+
+    def on_region(self, name: str, goal: Node, level: float, **limits: Any) -> Query:
+        """That `goal` is negative in the box wherever `v` is at most `level`."""
+        return Query(name, self.variables, self.domain.box, goal, self.v, upper=level, **limits)

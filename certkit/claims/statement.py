@@ -1,0 +1,89 @@
+"""A claim in words. The summary, `check`, `show`, the JSON and the plots all take it from here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from certkit import graph
+from certkit.claims.claim import Claim
+from certkit.claims.figures import in_full, inward, named
+from certkit.system.domain import Axis
+from certkit.system.system import System
+
+Rows = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`terms` say what the words of `sentence` stand for, and `assumptions` which loop it is about."""
+
+    sentence: str
+    terms: dict[str, str]
+    assumptions: Rows
+
+    def __str__(self) -> str:
+        rows = [*self.terms.items(), *self.assumptions]
+        return " ".join([self.sentence, *(f"{label[0].upper()}{label[1:]}: {text}." for label, text in rows)])
+
+
+def state_claim(system: System, claim: Claim, meets_requirements: bool = False) -> Statement:
+    terms = {
+        "region": f"the states in the box with V <= {in_full(claim.level)}",
+        **claim.terms(system.domain),
+    }
+    if meets_requirements and (system.require.initial or system.require.settle):
+        # Under `solve`, the system's text does not show these values.
+        declared = named(system.domain, system.equilibrium_state)
+        terms["[require]"] = f"is met, about the declared equilibrium {declared}"
+    sentence = f"Every trajectory from the region stays in it and {claim.outcome}."
+    return Statement(sentence, terms, assumptions_of(system))
+
+
+def assumptions_of(system: System) -> Rows:
+    """All that a reader could get wrong about the loop."""
+    rows = [("time", system.time.words())]
+    for axis in system.uncertain:
+        how = system.time.disturbance_words if axis.varies else "constant"
+        rows.append(("for every", f"{_range(axis)}, {how}"))
+    for place, names in system.nominal_uses.items():
+        rows.append(
+            ("nominal only", f"{place} sees the nominal value of {', '.join(names)}, not the true one")
+        )
+    if system.inputs:
+        wiring = "; [policy] is not applied to it again" * system.policy.is_given
+        limits = ", ".join(map(_range, system.inputs))
+        rows.append(
+            ("controller", f"reads the exact state without delay, and is clipped to {limits}{wiring}")
+        )
+    if confined := sorted({*system.simulation.wrap, *system.simulation.clip}):
+        states = ", ".join(system.state_names[index] for index in confined)
+        rows.append(("not used", f"[simulation]: the proof neither wraps nor clips {states}"))
+    return [*rows, ("arithmetic", "real numbers, with no rounding")]
+
+
+def claim_fields(system: System | None, claim: Claim | None, meets_requirements: bool) -> dict[str, Any]:
+    """The part of `--json` that says what is claimed, and of which system."""
+    eps = claim and claim.eps
+    return {
+        "claim": claim and claim.kind,
+        "statement": system and claim and str(state_claim(system, claim, meets_requirements)),
+        "level": claim and claim.level,
+        "trapping_level": claim and claim.trapping_level,
+        "equilibrium": claim and claim.centre,
+        "equilibrium_enclosure": claim and claim.enclosure,
+        "eps": eps[0] if eps and len(set(eps)) == 1 else eps,
+        "system": system and system.name,
+        "states": system and system.state_names,
+        "uncertain": system and [axis.name for axis in system.uncertain],
+        "time_model": system and system.time.kind,
+    }
+
+
+def _range(axis: Axis) -> str:
+    """Rounding could put an irrational end on either side, so one is given as it was written."""
+    low, high = graph.exact_values(graph.concat([axis.low, axis.high]))
+    ends = (
+        "[{}, {}]".format(*axis.written) if low is None or high is None else inward(float(low), float(high))
+    )
+    return f"{axis.name} in {ends}"

@@ -1,0 +1,89 @@
+"""What a search for a claim ends with, and how to say what stood in its way."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from certkit.claims import Claim
+from certkit.claims.proof import LocalArgument
+from certkit.graph import Array
+from certkit.query import Query
+from certkit.search.falsifier import Witness
+from certkit.system.loop import ClosedLoop
+
+_FAILURES = {
+    "decrease": "V does not decrease",
+    "boundary": "the flow leaves the box",
+    "target": "V on the target is not below the level",
+    "image": "one step leaves the level set",
+    "inner": "no polynomial was found that decreases",
+    "contraction": "the loop does not contract",
+    "range": "the box misses the required initial state",
+    "initial": "the region misses the required initial state",
+    "settle": "the final set is wider than required",
+}
+_DOUBTS = {
+    "defined": "V or the dynamics have a pole, a jump or a root of zero, or overflow,",
+    "target": "V has a pole, a jump or a root of zero on the target, or is too close to the level,",
+    "initial": "the region that was proved may miss a required initial state",
+    "settle": "the final set that was proved is wider than required",
+    "decrease": "the decrease of V is too slight to decide",
+    "boundary": "the flow runs along the edge of the box",
+}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """What stopped a query, or kept its level down."""
+
+    query: Query
+    witness: Witness | None = None
+    suspect: Array | None = None
+    timed_out: bool = False
+
+    @property
+    def place(self) -> Array | None:
+        return self.witness.point if self.witness else self.suspect
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`claim` is a candidate until its hypotheses are on record. `refuted` needs the obstacle's witness.
+
+    `has_target` says that the conditions on the target were shown, whatever became of the others. Whatever
+    the search had chosen, no trapping level could lie below `least_trap`, and no level above `ceiling`. Both
+    are values of `loop.v`.
+    """
+
+    reason: str
+    claim: Claim | None = None
+    local: LocalArgument | None = None
+    obstacle: Obstacle | None = None
+    refuted: bool = False
+    has_target: bool = False
+    least_trap: float = -math.inf
+    ceiling: float = math.inf
+
+    @property
+    def level(self) -> float:
+        return self.claim.level if self.claim else -math.inf
+
+    @property
+    def witness(self) -> Witness | None:
+        return self.obstacle.witness if self.obstacle else None
+
+
+def refutation(loop: ClosedLoop, witness: Witness, remark: str = "") -> Attempt:
+    obstacle = Obstacle(witness.query, witness)
+    return Attempt(describe(loop, obstacle) + remark, obstacle=obstacle, refuted=True)
+
+
+def describe(loop: ClosedLoop, obstacle: Obstacle) -> str:
+    condition = obstacle.query.condition
+    if obstacle.timed_out:
+        return f"time ran out on the {condition} condition; a longer --timeout may prove more"
+    if obstacle.witness:
+        return f"{_FAILURES[condition]} at {loop.domain.name(obstacle.witness.point)}"
+    doubt = _DOUBTS.get(condition, f"the {condition} condition could not be decided")
+    return doubt if obstacle.suspect is None else f"{doubt} near {loop.domain.name(obstacle.suspect)}"

@@ -1,0 +1,67 @@
+"""Decides `[require]`. A requirement is refuted only where no other choice of levels could have met it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from certkit.claims import requirements
+from certkit.graph import Array
+from certkit.native.bounds import Bounds
+from certkit.query import Query
+from certkit.search.attempt import Attempt, Obstacle
+from certkit.search.equilibria import enclose_equilibrium
+from certkit.search.falsifier import Falsifier, Witness
+from certkit.search.level_finder import LevelFinder
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """`obstacle` is what the claim misses. `witness` shows that no claim could do better with this V.
+
+    With `by_trajectory`, the trajectory from the witness breaks the requirement, whatever V is.
+    """
+
+    obstacle: Obstacle
+    witness: Witness | None = None
+    by_trajectory: bool = False
+
+
+def find_shortfall(finder: LevelFinder, attempt: Attempt, level: float | None) -> Shortfall | None:
+    loop, claim = finder.loop, attempt.claim
+    assert claim is not None
+    for query in requirements.initial_states(loop, claim):
+        if obstacle := finder.obstacle(query):
+            if query.name == "range":
+                return Shortfall(obstacle, obstacle.witness, obstacle.witness is not None)
+            ceiling = min(attempt.ceiling, 1e300) if level is None else loop.above(level)
+            return Shortfall(obstacle, _violation(replace(query, goal=loop.v - ceiling), obstacle))
+    for query in requirements.settling(loop, claim):
+        if obstacle := finder.obstacle(query):
+            start = obstacle.place
+            if start is not None and (witness := _resting_outside(finder, query, claim.level, start)):
+                return Shortfall(obstacle, witness, by_trajectory=True)
+            trapped = loop.on_region(query.name, query.goal, attempt.least_trap)
+            return Shortfall(
+                obstacle, _violation(trapped, obstacle) if claim.final_level is not None else None
+            )
+    return None
+
+
+def _violation(query: Query, obstacle: Obstacle) -> Witness | None:
+    falsifier = Falsifier(query)
+    points = falsifier.samples(obstacle.witness.point[None] if obstacle.witness else None)
+    return falsifier.any_violation(points) or falsifier.confirm(points[-1:])
+
+
+def _resting_outside(finder: LevelFinder, settle: Query, level: float, start: Array) -> Witness | None:
+    """An equilibrium in the region that is past the tolerance, for the start's uncertain values or others."""
+    loop = finder.loop
+    others = loop.domain.with_uncertainty(np.tile(start[: loop.n], (8, 1)), np.random.default_rng(0))
+    for point in np.unique(np.clip([start, *others], *loop.domain.box.inner.T), axis=0):
+        if ends := enclose_equilibrium(loop, point):
+            found = Bounds(loop.variables, [loop.v, settle.goal])(ends[0][None], ends[1][None])
+            if found.high[0, 0] <= loop.below(level) and found.low[0, 1] > 0:
+                return Witness(settle, 0.5 * (ends[0] + ends[1]), found.low[0, 0], found.high[0, 0])
+    return None

@@ -1,0 +1,131 @@
+"""Where a loop lives: the box of its states, and the ranges of its uncertain quantities."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from certkit import graph
+from certkit.errors import InputError
+from certkit.graph import Array, Node
+from certkit.query import Box
+
+# Uncertain values are drawn from a range this many times as wide, and clipped: the worst lie at the ends.
+_OVERDRAW = 9.0
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A named quantity and its range. The ends are constant graphs, since few of them are doubles.
+
+    `written` has them as the system file does.
+    """
+
+    name: str
+    low: Node
+    high: Node
+    unit: str | None = None
+    written: tuple[str, str] = field(default=("", ""), compare=False)
+
+
+@dataclass(frozen=True)
+class Uncertain(Axis):
+    """A parameter, which is an unknown constant, or a disturbance, which varies in time."""
+
+    nominal: Node = field(kw_only=True)
+    varies: bool = field(kw_only=True)
+
+
+class Domain:
+    """A *point* is a row with a state and then the uncertain values: an entry for each of `axes`.
+
+    `ranges` has the states' rounded ends, and is for searches. Proofs use `box`.
+    """
+
+    def __init__(self, states: tuple[Axis, ...], uncertain: tuple[Uncertain, ...]) -> None:
+        self.states, self.uncertain, self.axes, self.n = states, uncertain, states + uncertain, len(states)
+        self.x, self.w = graph.variable("x", self.n), graph.variable("w", len(uncertain))
+        self.variables = (self.x, self.w) if uncertain else (self.x,)
+        self.ranges, self.uncertain_ranges = rounded_ranges(states), rounded_ranges(uncertain)
+        self.middle, self.widths = self.ranges.mean(axis=1), np.ptp(self.ranges, axis=1)
+        self.half_widths, self.volume = self.widths / 2, float(self.widths.prod())
+
+    @cached_property
+    def box(self) -> Box:
+        return box_of(self.axes)
+
+    def with_states(self, states: Box) -> Box:
+        """`box` with other ranges for the states."""
+        outer, inner = self.box.outer[self.n :], self.box.inner[self.n :]
+        return Box(np.vstack([states.outer, outer]), np.vstack([states.inner, inner]))
+
+    def around(self, centre: Array, half_widths: Array) -> Box:
+        ends = np.nextafter(np.stack([centre - half_widths, centre + half_widths], 1), [-np.inf, np.inf])
+        return self.with_states(Box(ends, ends))
+
+    def face(self, index: int, side: int) -> Box:
+        outer, inner = self.box.outer.copy(), self.box.inner.copy()
+        outer[index] = np.sort([outer[index, side], inner[index, side]])
+        inner[index] = outer[index, ::-1]
+        return Box(outer, inner)
+
+    def name(self, point: Iterable[float], digits: int = 6) -> str:
+        """A state or a point, for a message."""
+        pairs = zip(self.axes, point, strict=False)
+        return ", ".join(f"{axis.name} = {value + 0.0:.{digits}g}" for axis, value in pairs)
+
+    def clip(self, states: Array) -> Array:
+        return np.clip(states, *self.ranges.T)
+
+    def contains(self, states: Array) -> Any:
+        return ((self.ranges[:, 0] <= states) & (states <= self.ranges[:, 1])).all(axis=-1)
+
+    def distance(self, states: Array, other: Array) -> Array:
+        """The greatest along any axis, in half-widths."""
+        return np.abs((states - other) / self.half_widths).max(axis=-1)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """States, drawn evenly."""
+        return uniform(self.ranges, count, rng)
+
+    def sample_faces(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """States on the faces, and the outward normal of the face that each is on."""
+        states, normals = self.sample(count, rng), np.zeros((count, self.n))
+        rows, axes, sides = np.arange(count), rng.integers(self.n, size=count), rng.integers(2, size=count)
+        states[rows, axes], normals[rows, axes] = self.ranges[axes, sides], 2.0 * sides - 1
+        return states, normals
+
+    def with_uncertainty(self, states: Array, rng: np.random.Generator) -> Array:
+        """Points: the states, moved into the box, beside uncertain values that are mostly extreme."""
+        low, high = self.uncertain_ranges.T
+        shares = rng.uniform(0.5 - _OVERDRAW / 2, 0.5 + _OVERDRAW / 2, (len(states), len(low)))
+        return np.hstack([self.clip(states), np.clip(low + shares * (high - low), low, high)])
+
+    def with_nominal(self, states: Array) -> Array:
+        values = np.ravel(graph.evaluate([axis.nominal for axis in self.uncertain]))
+        return np.hstack([states, np.tile(values, (len(states), 1))])
+
+
+def uniform(ranges: Array, count: int, rng: np.random.Generator) -> Array:
+    return rng.uniform(ranges[:, 0], ranges[:, 1], (count, len(ranges)))
+
+
+def rounded_ranges(axes: tuple[Axis, ...]) -> Array:
+    ends = graph.evaluate([end for axis in axes for end in (axis.low, axis.high)])
+    return np.array(ends, dtype=np.float64).reshape(-1, 2)
+
+
+def box_of(axes: tuple[Axis, ...]) -> Box:
+    from certkit.native.bounds import constant_bounds  # Only proofs should pay for numba.
+
+    ends = constant_bounds(graph.concat(end for axis in axes for end in (axis.low, axis.high))).reshape(-1, 4)
+    for axis, row in zip(axes, ends, strict=True):
+        if not np.isfinite(row).all():
+            raise InputError(
+                f"the range of {axis.name!r} cannot be enclosed; write its ends as plain numbers"
+            )
+    return Box(outer=ends[:, [0, 3]], inner=ends[:, [1, 2]])

@@ -1,0 +1,91 @@
+"""The differential equation itself, with a controller that acts at every instant."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from certkit import graph
+from certkit.errors import InputError
+from certkit.graph import Array, Node
+from certkit.query import Box
+from certkit.system.domain import Domain
+from certkit.system.time.model import TimeModel, runge_kutta_step
+
+_COMPLEX_STEP = 1e-30j  # It gives derivatives without cancellation.
+
+
+@dataclass(frozen=True)
+class Continuous(TimeModel):
+    kind = "continuous"
+    unit = "a unit of time"
+    greatest_rate = math.inf
+    exit_depth = 0.0
+    disturbance_words = "varying arbitrarily in time"
+
+    def __post_init__(self) -> None:
+        if self.sample_time:
+            raise InputError(
+                'sample_time needs a discrete model; add model = "rk4" or "euler" to step a differential '
+                'equation, or "map" if [dynamics] gives the next state'
+            )
+
+    def words(self) -> str:
+        return "continuous, with no sampling"
+
+    def evolution(self, x: Node, dynamics: Node) -> Node:
+        return dynamics
+
+    def drift(self, x: Node, evolution: Node) -> Node:
+        return evolution
+
+    def change(self, function: Node, x: Node, evolution: Node) -> Node:
+        return graph.dot(graph.gradient(function, x), evolution)
+
+    def images(self, function: Node, x: Node, evolution: Node) -> list[Node]:
+        return []
+
+    def exits(self, domain: Domain, evolution: Node, index: int) -> Iterator[tuple[str, Box, Node]]:
+        yield "low", domain.face(index, 0), -evolution[index]
+        yield "high", domain.face(index, 1), evolution[index]
+
+    def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
+        pushed, weighted = graph.push_forward(evolution, x, direction), graph.matmul(metric, direction)
+        return graph.matmul(metric, pushed) + graph.pull_back(evolution, x, weighted) + 2 * rate * weighted
+
+    def step(self, x: Node, evolution: Node, length: Node) -> tuple[Node, Node]:
+        return runge_kutta_step(x, evolution, length), length
+
+    @property
+    def period(self) -> None:
+        return None
+
+    def leaves(self, box: Array, states: Array, drifts: Array) -> np.ndarray:
+        outward = ((states <= box[:, 0]) & (drifts <= 0)) | ((states >= box[:, 1]) & (drifts >= 0))
+        return np.asarray(outward.any(axis=1))
+
+    def sampled_change(self, function: Callable[[Array], Array], states: Array, drifts: Array) -> Array:
+        return function(states + _COMPLEX_STEP * drifts).imag / _COMPLEX_STEP.imag
+
+    def drift_jacobian(self, jacobian: Array) -> Array:
+        return jacobian
+
+    def exponents(self, jacobian: Array) -> np.ndarray:
+        return np.linalg.eigvals(jacobian).astype(complex)
+
+    def quadratic_decrease(self, jacobian: Array, matrix: Array) -> Array:
+        return -matrix @ jacobian - jacobian.T @ matrix
+
+    def solve_lyapunov(self, jacobian: Array, decrease: Array) -> Array:
+        from scipy.linalg import solve_continuous_lyapunov
+
+        return solve_continuous_lyapunov(jacobian.T, -decrease)
+
+    def solve_riccati(self, A: Array, B: Array, Q: Array, R: Array, decay: float) -> tuple[Array, Array]:
+        from scipy.linalg import solve_continuous_are
+
+        P = solve_continuous_are(A + decay * np.eye(len(A)), B, Q, R)
+        return P, np.linalg.solve(R, B.T @ P)

@@ -1,0 +1,94 @@
+"""What all time models that go from sample to sample have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from certkit import graph
+from certkit.errors import InputError
+from certkit.graph import Array, Node
+from certkit.query import Box
+from certkit.system.domain import Domain
+from certkit.system.time.model import TimeModel
+
+_DEADBEAT = 1e-3  # A smaller pole counts as this one, so that its logarithm is finite.
+
+
+@dataclass(frozen=True)
+class Discrete(TimeModel):
+    unit = "a step"
+    greatest_rate = 1.0
+    exit_depth = 1.0
+
+    def drift(self, x: Node, evolution: Node) -> Node:
+        return evolution - x
+
+    def change(self, function: Node, x: Node, evolution: Node) -> Node:
+        return self.images(function, x, evolution)[0] - function
+
+    def images(self, function: Node, x: Node, evolution: Node) -> list[Node]:
+        return graph.substitute([function], {x: evolution})
+
+    def exits(self, domain: Domain, evolution: Node, index: int) -> Iterator[tuple[str, Box, Node]]:
+        yield "low", domain.box, domain.states[index].low - evolution[index]
+        yield "high", domain.box, evolution[index] - domain.states[index].high
+
+    def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
+        pushed = graph.matmul(metric, graph.push_forward(evolution, x, direction))
+        return graph.pull_back(evolution, x, pushed) - (1 - rate) ** 2 * graph.matmul(metric, direction)
+
+    def step(self, x: Node, evolution: Node, length: Node) -> tuple[Node, Node]:
+        return evolution, graph.constant(1.0)
+
+    @property
+    def period(self) -> float:
+        return float(graph.evaluate([self.sample_time])[0][0]) if self.sample_time else 1.0
+
+    def leaves(self, box: Array, states: Array, drifts: Array) -> np.ndarray:
+        return np.asarray(((states + drifts <= box[:, 0]) | (states + drifts >= box[:, 1])).any(axis=1))
+
+    def sampled_change(self, function: Callable[[Array], Array], states: Array, drifts: Array) -> Array:
+        return function(states + drifts) - function(states)
+
+    def drift_jacobian(self, jacobian: Array) -> Array:
+        return jacobian - np.eye(jacobian.shape[-1])
+
+    def exponents(self, jacobian: Array) -> np.ndarray:
+        poles = np.linalg.eigvals(jacobian).astype(complex)
+        return np.log(np.where(np.abs(poles) < _DEADBEAT, _DEADBEAT, poles))
+
+    def quadratic_decrease(self, jacobian: Array, matrix: Array) -> Array:
+        return matrix - jacobian.T @ matrix @ jacobian
+
+    def solve_lyapunov(self, jacobian: Array, decrease: Array) -> Array:
+        from scipy.linalg import solve_discrete_lyapunov
+
+        return solve_discrete_lyapunov(jacobian.T, decrease)
+
+    def solve_riccati(self, A: Array, B: Array, Q: Array, R: Array, decay: float) -> tuple[Array, Array]:
+        from scipy.linalg import solve_discrete_are
+
+        A, B = A * np.exp(decay), B * np.exp(decay)
+        P = solve_discrete_are(A, B, Q, R)
+        return P, np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+
+
+@dataclass(frozen=True)
+class IntegratorStep(Discrete):
+    """One step of an integrator stands for the flow between two samples."""
+
+    sample_time: Node = None  # type: ignore[assignment]
+    disturbance_words = "held over each step, and changing arbitrarily between steps"
+
+    def __post_init__(self) -> None:
+        if self.sample_time is None:
+            raise InputError(f"the model {self.kind!r} needs the length of its step; add sample_time")
+
+    def words(self) -> str:
+        return (
+            f"discrete, one {self.kind} step of {self.period:.12g} with the input held; "
+            "that is not the exact flow, and there is no claim between samples"
+        )

@@ -1,0 +1,198 @@
+"""Where a certificate is trained: across the box, around a simulated basin, or along a region as it grows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from certkit import graph
+from certkit.certificate.network import Weights
+from certkit.evaluation.basin import Basin
+from certkit.graph import Array, Node
+from certkit.graph.compiled.function import Function
+from certkit.search import sampling
+from certkit.system.loop import ClosedLoop
+from certkit.training.local_set import LocalSet
+
+_RAY_SHARE = 4  # One point in this many lies on a ray from the local set, so that every scale is covered.
+_NEIGHBOUR_STEPS = (0.1, 0.001)  # The longest and shortest, as shares of the distance from the centre.
+_CELLS = 160  # Along a unit of warped length, times the square of the number of states.
+_WALKERS, _SWEEPS = 12_000, 3
+_WALKER_STEPS = (0.05, 0.5)  # As shares of the difference between two walkers.
+_STRAY_STEPS = (0.02, 1.0)  # The same for samples: a few stray far out, where another piece could appear.
+_WALKER_REACH = 4.0  # Of rays, in radii of the local set.
+
+
+class Samples(NamedTuple):
+    """Rows of states, of uncertain values, and of the outward normal of a face, or of zeros."""
+
+    states: Array
+    uncertain: Array
+    normals: Array
+
+    def take(self, chosen: np.ndarray) -> Samples:
+        return Samples(*(part[chosen] for part in self))
+
+    def joined(self, *others: Samples) -> Samples:
+        return Samples(*map(np.vstack, zip(self, *others, strict=True)))
+
+
+class BoxSampler:
+    """Draws states outside the local set's innermost part."""
+
+    def __init__(self, loop: ClosedLoop, local: LocalSet) -> None:
+        self.domain, self.blend, self._innermost = loop.domain, local.blend, local.innermost
+        self._exit_depth, self._radii = (
+            loop.time.exit_depth,
+            np.sqrt(local.blend.level / np.diag(local.blend.matrix)),
+        )
+
+    def fill(self, count: int, rng: np.random.Generator) -> Array:
+        """States where the region may lie: all of the box, unless a subclass knows better."""
+        return self.domain.sample(count, rng)
+
+    def samples(self, states: Array, rng: np.random.Generator, normals: Array | None = None) -> Samples:
+        states, uncertain = np.hsplit(self.domain.with_uncertainty(states, rng), [self.domain.n])
+        return Samples(states, uncertain, np.zeros_like(states) if normals is None else normals)
+
+    def spread(self, count: int, rng: np.random.Generator) -> Samples:
+        blend, rays, least = self.blend, count // _RAY_SHARE, np.sqrt(self._innermost)
+        directions = sampling.from_ball(
+            sampling.on_sphere(self.domain.n, rays, rng), blend.matrix / blend.level
+        )
+        radii = least * (self._room(directions) / least) ** np.sqrt(rng.random(rays))
+        samples = self.samples(
+            np.vstack([self.fill(count - rays, rng), blend.centre + radii[:, None] * directions]), rng
+        )
+        return samples.take(self.usable(samples.states))
+
+    def faces(self, count: int, rng: np.random.Generator) -> Samples:
+        """On a face, or as far behind it as the loop can leave from: mostly close."""
+        states, normals = self.domain.sample_faces(count, rng)
+        depths = self._exit_depth * self.domain.widths * rng.random((count, 1)) ** 6
+        return self.samples(states - normals * depths, rng, normals)
+
+    def neighbours(self, samples: Samples, rng: np.random.Generator) -> Samples:
+        """A row close to each row. One that must be on a face stays on it."""
+        count, (longest, shortest) = len(samples.states), _NEIGHBOUR_STEPS
+        steps = self._moves(samples.states, rng) * longest * (shortest / longest) ** rng.random((count, 1))
+        steps *= (samples.normals == 0) | (self._exit_depth > 0)
+        moved = self.samples(samples.states + steps, rng, samples.normals)
+        return moved._replace(
+            uncertain=np.where(rng.random((count, 1)) < 0.5, samples.uncertain, moved.uncertain)
+        )
+
+    def usable(self, states: Array) -> np.ndarray:
+        offsets = states - self.blend.centre
+        return ((offsets @ self.blend.matrix) * offsets).sum(axis=1) > self._innermost * self.blend.level
+
+    def cells(self, states: Array) -> Array:
+        """A label that close rows share. Cells are finer near the centre, and coarser with more states."""
+        warped, n = np.arcsinh((states - self.blend.centre) / self._radii), self.domain.n
+        return np.floor(warped * _CELLS / n**2) @ np.pi ** np.linspace(0, 3, n)
+
+    def state(self) -> dict[str, Array]:
+        return {}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        pass
+
+    def _room(self, directions: Array) -> Array:
+        """How many times each direction fits between the centre and the end of the samples."""
+        low, high = self.domain.ranges.T
+        return ((np.where(directions > 0, high, low) - self.blend.centre) / directions).min(axis=1)
+
+    def _moves(self, states: Array, rng: np.random.Generator) -> Array:
+        """A random step for each state, about as long as its distance from the centre."""
+        return np.hypot(self._radii, states - self.blend.centre) * rng.standard_normal(states.shape)
+
+
+class BasinSampler(BoxSampler):
+    def __init__(self, loop: ClosedLoop, local: LocalSet, basin: Basin) -> None:
+        super().__init__(loop, local)
+        self._basin = basin
+
+    def fill(self, count: int, rng: np.random.Generator) -> Array:
+        return self._basin.around(count, rng)
+
+    def faces(self, count: int, rng: np.random.Generator) -> Samples:
+        """Half of them are moved along their face, to beside the basin."""
+        samples, half = super().faces(count, rng), count // 2
+        samples.states[:half] = np.where(
+            samples.normals[:half] != 0, samples.states[:half], self.fill(half, rng)
+        )
+        return samples
+
+
+class RegionSampler(BoxSampler):
+    """Walkers that fill the set where `value` is below `top`, for too many states to cover the box.
+
+    They move by their own differences, so the set's shape costs nothing.
+    """
+
+    def __init__(self, loop: ClosedLoop, local: LocalSet, value: Node, weights: Weights, top: float) -> None:
+        super().__init__(loop, local)
+        self._weights, self._top = weights, top
+        self._reads = [node for node in graph.topological([value]) if node in weights]
+        self._value = Function([loop.x], [value], {node: weights[node] for node in self._reads})
+        offsets = sampling.from_ball(
+            sampling.in_ball(loop.n, _WALKERS, np.random.default_rng(0)), local.largest
+        )
+        self.walkers = self.domain.clip(self.blend.centre + offsets)
+
+    @property
+    def log_volume(self) -> float:
+        """Up to a constant, and as if the region were an ellipsoid."""
+        return float(np.linalg.slogdet(np.atleast_2d(np.cov(self.walkers.T)))[1] / 2)
+
+    def walk(self, rng: np.random.Generator) -> Array:
+        """Spreads the walkers evenly again, and returns V at each."""
+        self._value.update({node: self._weights[node] for node in self._reads})
+        values = self._value(self.walkers)[:, 0]
+        lost = ~(values <= max(self._top, np.nanquantile(values, 0.1)))
+        donors = rng.choice(np.flatnonzero(~lost), lost.sum())
+        self.walkers[lost], values[lost] = self.walkers[donors], values[donors]
+        for _ in range(_SWEEPS):
+            trials = self.walkers + self._differences(_WALKERS, rng) * rng.uniform(
+                *_WALKER_STEPS, (_WALKERS, 1)
+            )
+            found = self._value(trials)[:, 0]
+            moved = (found <= np.maximum(self._top, values)) & self.domain.contains(trials)
+            self.walkers[moved], values[moved] = trials[moved], found[moved]
+        return values
+
+    def fill(self, count: int, rng: np.random.Generator) -> Array:
+        reach = _STRAY_STEPS[0] * (_STRAY_STEPS[1] / _STRAY_STEPS[0]) ** rng.random((count, 1)) ** 3
+        return self.walkers[rng.integers(_WALKERS, size=count)] + reach * self._differences(count, rng)
+
+    def faces(self, count: int, rng: np.random.Generator) -> Samples:
+        """Walkers beside a face that is near them; moved onto it, along the region, if they must be on it."""
+        states, box, rows = self.fill(count, rng), self.domain.ranges, np.arange(count)
+        covariance = np.atleast_2d(np.cov(self.walkers.T))
+        gaps = np.abs(box - states[..., None]) / np.sqrt(np.diag(covariance))[:, None]
+        axes, sides = np.divmod((gaps + rng.gumbel(size=gaps.shape)).reshape(count, -1).argmin(axis=1), 2)
+        if self._exit_depth == 0:
+            states += ((box[axes, sides] - states[rows, axes]) / covariance[axes, axes])[
+                :, None
+            ] * covariance[axes]
+            states[rows, axes] = box[axes, sides]
+        return self.samples(states, rng, np.eye(self.domain.n)[axes] * (2 * sides - 1)[:, None])
+
+    def state(self) -> dict[str, Array]:
+        return {"walkers": self.walkers}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.walkers = state["walkers"]
+
+    def _room(self, directions: Array) -> Array:
+        return np.minimum(super()._room(directions), _WALKER_REACH)
+
+    def _moves(self, states: Array, rng: np.random.Generator) -> Array:
+        distance = np.abs((states - self.blend.centre) / self.walkers.std(axis=0)).max(axis=1, keepdims=True)
+        return self._differences(len(states), rng) * np.minimum(distance, 1.0) * 2
+
+    def _differences(self, count: int, rng: np.random.Generator) -> Array:
+        first, second = self.walkers[rng.integers(_WALKERS, size=(2, count))]
+        return first - second

@@ -1,0 +1,245 @@
+"""`verify`: the only function that calls anything proved."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certkit import graph
+from certkit.claims import Claim
+from certkit.claims.ledger import Ledger
+from certkit.claims.lyapunov_loop import LyapunovLoop
+from certkit.claims.proof import LocalArgument, Proof, Vector
+from certkit.clock import OutOfTimeError, until
+from certkit.errors import InputError, TooLargeError, require_number, require_type
+from certkit.float_mode import standard_floats
+from certkit.graph.compiled.threads import run_each
+from certkit.model import Model
+from certkit.native.backend import NativeBackend
+from certkit.native.checkpoint import Checkpoints
+from certkit.native.warm_up import warm_up
+from certkit.query import Backend, Clock, Progress
+from certkit.result import Counterexample, Result, Status
+from certkit.runner import cluster
+from certkit.search import ball, inner_set
+from certkit.search.attempt import Attempt, describe
+from certkit.search.falsifier import Witness
+from certkit.search.level_finder import LevelFinder
+from certkit.search.requirements import find_shortfall
+from certkit.system.names import canonical
+from certkit.system.system import System
+from certkit.volume import measure
+
+DEFAULT_TIMEOUT = 600.0
+
+# Backends stop this long before the deadline, and the rest of the search halfway there. The volume takes the
+# rest.
+_RESERVED_SHARE, _MOST_RESERVED = 0.1, 20.0
+_OUT_OF_TIME = "time ran out; a longer --timeout may prove more"
+
+_BACKENDS = {
+    "dreal": ("certkit.smt.dreal_backend", "DrealBackend"),
+    "z3": ("certkit.smt.z3_backend", "Z3Backend"),
+}
+
+
+@standard_floats
+def verify(
+    model: Model,
+    *,
+    eps: float | Mapping[str, float] | None = None,
+    level: float | None = None,
+    backend: str | Backend = "native",
+    timeout: float = DEFAULT_TIMEOUT,
+    counterexamples: ArrayLike | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    checkpoints: str | Path | None = None,
+    resume: bool = False,
+    scheduler: str | None = None,
+) -> Result:
+    """Proves the largest region of attraction that the V of `model` gives, or the one at `level`.
+
+    With `eps`, a radius or semi-axes by state name, the claim is that trajectories reach that ball. Without,
+    it is that they converge. `backend` is "native", "dreal" or "z3". Running out of `timeout`, in seconds,
+    keeps the best level proved so far. `counterexamples` are rows of states that are tried first, and
+    `progress` is called with each `Progress`. Long native searches are saved in the folder `checkpoints`
+    until they end, and `resume` goes on from there. `scheduler` is a Dask cluster's address.
+
+    >>> certkit.verify(model, level=1).claim.kind
+    'asymptotic'
+    """
+    require_type(model, Model, "the model", "read one with certkit.load_model")
+    semi_axes = None if eps is None else semi_axes_of(model.system, eps)
+    if level is not None:
+        level = require_number(level, "the level", "a finite number, or none to find the largest")
+    timeout, report = require_timeout(timeout), progress or (lambda _: None)
+    if resume and (checkpoints is None or backend != "native"):
+        raise InputError("only a native search with checkpoints can be resumed; leave out --resume")
+    files = None if checkpoints is None else Checkpoints(checkpoints, resume=resume)
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        chosen = find_backend(backend, stack, scheduler, files)
+        warm_up(report)
+        start, reserved = time.monotonic(), min(_RESERVED_SHARE * timeout, _MOST_RESERVED)
+        stack.enter_context(until(math.inf))
+        loop, ledger = model.lyapunov_loop, Ledger(chosen, Clock(start + timeout - reserved, report))
+        finder = LevelFinder(loop, ledger, _hints(loop, counterexamples))
+        attempts = ball.attempts(finder, semi_axes, level) if semi_axes else inner_set.attempts(finder, level)
+        result = _best_result(model, finder, attempts, level, start + timeout - reserved / 2)
+        if result.claim:
+            report(Progress("volume"))
+            with until(start + timeout):
+                result = _with_measures(result, loop, ledger.boxes, result.claim)
+    if files and not ledger.timed_out:
+        files.discard()
+    seconds = time.monotonic() - start
+    return replace(result, eps=semi_axes, timed_out=ledger.timed_out, boxes=ledger.boxes, seconds=seconds)
+
+
+@standard_floats
+def confirm(
+    model: Model, claim: Claim, local: LocalArgument | None = None, timeout: float = DEFAULT_TIMEOUT
+) -> Result:
+    """Decides a claim of any kind as it stands, with no search for a better one."""
+    loop, deadline = model.lyapunov_loop, time.monotonic() + timeout
+    finder = LevelFinder(loop, Ledger(NativeBackend(), Clock(deadline)), _hints(loop, None))
+
+    def attempts() -> Iterator[Attempt]:
+        queries = [] if claim.unmet_premise(loop, local) else claim.queries(loop, local)
+        obstacle = next(filter(None, map(finder.obstacle, queries)), None)
+        yield Attempt(
+            describe(loop, obstacle) if obstacle else "the claim is the one asked for", claim, local
+        )
+
+    return _best_result(model, finder, attempts(), claim.level, deadline)
+
+
+def _best_result(
+    model: Model, finder: LevelFinder, attempts: Iterator[Attempt], level: float | None, deadline: float
+) -> Result:
+    """The first that is proved; or else the first with a claim; or else the first."""
+    results: list[Result] = []
+    try:
+        with until(deadline):
+            for attempt in attempts:
+                results.append(_conclude(model, finder, attempt, level))
+                if results[-1].proved or finder.timed_out:
+                    break
+    except (OutOfTimeError, TooLargeError) as error:
+        late = isinstance(error, OutOfTimeError)
+        finder.ledger.timed_out |= late
+        attempt = finder.best or Attempt(_OUT_OF_TIME if late else str(error))
+        with until(-math.inf):
+            results.append(_conclude(model, finder, attempt, level))
+    return max(results, key=lambda result: (result.proved, result.claim is not None))
+
+
+def _conclude(model: Model, finder: LevelFinder, attempt: Attempt, level: float | None) -> Result:
+    loop, claim, name = finder.loop, attempt.claim, finder.ledger.backend.name
+    result = Result(model, Status.REFUTED if attempt.refuted else Status.UNKNOWN, attempt.reason, name)
+    if claim is None:
+        return _with_witness(result, loop, attempt.witness)
+    with until(math.inf):
+        if premise := claim.unmet_premise(loop, attempt.local):
+            return replace(result, reason=premise)
+        subdivisions = finder.ledger.subdivisions(claim.queries(loop, attempt.local))
+    if subdivisions is None:
+        return replace(result, reason=f"not every condition was shown: {attempt.reason}")
+
+    result = replace(result, claim=claim, proof=Proof(name, subdivisions, attempt.local))
+    result = _with_witness(result, loop, attempt.witness)
+    if level not in (None, claim.level):
+        return result
+    try:
+        shortfall = find_shortfall(finder, attempt, level)
+    except OutOfTimeError:
+        finder.ledger.timed_out = True
+        return replace(result, reason=f"[require] is not decided: {_OUT_OF_TIME}")
+    if shortfall is None:
+        return replace(result, status=Status.PROVED)
+    obstacle = replace(shortfall.obstacle, witness=shortfall.witness or shortfall.obstacle.witness)
+    result = replace(result, reason=f"[require] is not met: {describe(loop, obstacle)}")
+    if shortfall.witness is None:
+        return result
+    result = replace(result, status=Status.REFUTED, trajectory_fails=shortfall.by_trajectory)
+    return _with_witness(result, loop, shortfall.witness)
+
+
+def _with_measures(result: Result, loop: LyapunovLoop, boxes: int, claim: Claim) -> Result:
+    # A few thousand boxes measure a small proof's region well, and a large proof can afford a tenth of its
+    # own.
+    budget = max(600 * 3 ** min(loop.n - 1, 3), min(boxes, 16_000), boxes // 10)
+    final_extent = claim.enclosure
+    if claim.final_level is not None:
+        # A final set is small, so most of its boxes are spent on the way down to it.
+        final_extent = measure(loop, claim.final_level, min(4 * budget, 100_000), claim.centre)[1]
+    volume, extent = measure(loop, claim.level, budget, claim.centre)
+    return replace(result, volume=volume, extent=extent, final_extent=final_extent)
+
+
+def _with_witness(result: Result, loop: LyapunovLoop, witness: Witness | None) -> Result:
+    """`level_upper` is V at the counter-example, where that is a state which the region could not take in."""
+    if witness is None:
+        return result
+    point, condition = tuple(witness.point.tolist()), witness.query.condition
+    value = (
+        graph.evaluate([loop.v], {loop.x: point[: loop.n]})[0][0] if condition == "initial" else witness.most
+    )
+    return replace(
+        result,
+        counterexample=Counterexample(point[: loop.n], condition, point[loop.n :]),
+        level_upper=float(loop.layer.value(value))
+        if condition in ("decrease", "boundary", "initial")
+        else None,
+    )
+
+
+def require_timeout(timeout: float) -> float:
+    return require_number(timeout, "the timeout", "a positive number of seconds", lambda value: value > 0)
+
+
+def semi_axes_of(system: System, eps: float | Mapping[str, float]) -> Vector:
+    names = [canonical(name) for name in system.state_names]
+    if isinstance(eps, Mapping):
+        eps = {canonical(name): value for name, value in eps.items()}
+    if isinstance(eps, Mapping) and set(eps) != set(names):
+        raise InputError(f"eps names {', '.join(eps)}; give one semi-axis for each of {', '.join(names)}")
+    given = (eps[name] if isinstance(eps, Mapping) else eps for name in names)
+    remedy = "positive numbers, or none to prove convergence"
+    return tuple(
+        require_number(value, "eps", remedy, lambda length: 0 < length < math.inf) for value in given
+    )
+
+
+def find_backend(
+    backend: str | Backend, stack: ExitStack, scheduler: str | None, files: Checkpoints | None
+) -> Backend:
+    if backend == "native":
+        return NativeBackend(stack.enter_context(cluster(scheduler)) if scheduler else run_each, files)
+    if scheduler:
+        raise InputError("only the native backend runs on a cluster; leave out the scheduler or the backend")
+    if not isinstance(backend, str) and hasattr(backend, "search"):
+        return backend
+    if not isinstance(backend, str) or backend not in _BACKENDS:
+        raise InputError(f"there is no backend {backend!r}; choose native, {' or '.join(_BACKENDS)}")
+    module, name = _BACKENDS[backend]
+    return getattr(importlib.import_module(module), name)()
+
+
+def _hints(loop: LyapunovLoop, counterexamples: ArrayLike | None) -> np.ndarray:
+    try:
+        states = np.asarray([] if counterexamples is None else counterexamples, dtype=np.float64)
+    except (TypeError, ValueError):
+        states = np.zeros(())
+    if states.size and states.shape[-1:] != (loop.n,):
+        raise InputError(f"the counter-examples are not rows of {loop.n} numbers; give a state in each row")
+    states = states.reshape(-1, loop.n)
+    repeated = np.repeat(states[np.isfinite(states).all(axis=1)], 8 if loop.system.uncertain else 1, axis=0)
+    return loop.domain.with_uncertainty(repeated, np.random.default_rng(0))

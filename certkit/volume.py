@@ -1,0 +1,177 @@
+"""Measures a sublevel set of V by paving the box: proved bounds on its volume and extent, and an estimate."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certkit import graph
+from certkit.claims.lyapunov_loop import LyapunovLoop
+from certkit.claims.proof import Matrix
+from certkit.clock import OutOfTimeError, until
+from certkit.graph import Array
+from certkit.graph.compiled.function import Function
+from certkit.native.bounds import Bounds
+from certkit.native.frame import balanced, middle_and_half, reach_of
+from certkit.result import Volume
+from certkit.search.value_samples import ValueSamples
+
+_GOOD_ENOUGH = 0.01
+_LAST_SAMPLES = 10_000  # These are taken even after the deadline.
+_MOST_ENDS, _MOST_SAMPLED_ENTRIES = 12_000_000, 6_000_000  # Boxes and samples, times the number of states.
+# Enclosures stay in the cache, and are dropped before the next are made.
+_BOXES_A_BATCH, _COEFFICIENTS_A_BATCH = 1024, 2_000_000
+# No cell is split below this share of its distance from zero, so this slack covers all rounding of shares.
+_THINNEST, _SLACK = 1e-8, 1e-5
+# A set is paved along its own axes when it fills less than about this share of its bounding box.
+_OBLIQUE = 0.6
+
+
+class _Cells(NamedTuple):
+    """Cells that may meet the set: bounds on the share of each that lies in it, and on where that part is."""
+
+    low: Array
+    high: Array
+    least: Array
+    most: Array
+    hull_low: Array
+    hull_high: Array
+    side: Array
+
+    @property
+    def volumes(self) -> Array:
+        return np.prod(self.high - self.low, axis=1)
+
+
+def measure(
+    loop: LyapunovLoop, level: float, budget: int, centre: ArrayLike | None = None
+) -> tuple[Volume, Matrix]:
+    """The volume of {x in D : V(x) <= level} and a box around it, from about `budget` enclosures.
+
+    `centre` is a state deep inside the set: by default, the declared equilibrium. At the deadline the bounds
+    are looser, and still true.
+    """
+    frame, budget = None, min(budget, _MOST_ENDS // loop.n)
+    with contextlib.suppress(OutOfTimeError):
+        frame = _frame(loop, loop.above(level), loop.system.equilibrium_state if centre is None else centre)
+    with until(math.inf):
+        paving = _Paving(loop, level, frame)
+        cells, used = paving.examine(*paving.root), 1
+    with contextlib.suppress(OutOfTimeError):
+        while used < budget and (refined := paving.refine(cells)):
+            cells, used = refined[0], used + refined[1]
+    lower = paving.unit_volume * float(cells.volumes @ np.maximum(cells.least - _SLACK, 0))
+    try:
+        estimate = paving.estimate(cells, min(4 * budget, _MOST_SAMPLED_ENTRIES // loop.n))
+    except OutOfTimeError:
+        with until(math.inf):
+            estimate = paving.estimate(cells, _LAST_SAMPLES)
+    return Volume(max(lower, estimate), lower), paving.extent(cells)
+
+
+class _Paving:
+    """Cells are boxes in y, where x = origin + axes @ y. The set is where no constraint passes its limit."""
+
+    def __init__(self, loop: LyapunovLoop, level: float, frame: Array | None) -> None:
+        n, y = loop.n, loop.x
+        self._box, self._solid = loop.domain.box.outer[:n], loop.domain.box.inner[:n]
+        self._surely = np.array([loop.below(level)])
+        self._maybe = np.array([loop.above(level)])
+        self.root, constraints = self._box.T[:, None], [loop.v]
+        self._origin, self._axes = np.zeros(n), np.eye(n)
+        if frame is not None:
+            self._solid = np.tile([-np.inf, np.inf], (n, 1))  # The faces become constraints.
+            self._origin, half = middle_and_half(self._box)
+            self._axes = half[:, None] * frame
+            self.root = np.outer([-1, 1], np.full(n, reach_of(frame)))[:, None]
+            state = self._origin + graph.matmul(self._axes, y)
+            constraints = [*graph.substitute([loop.v], {y: state}), -state, state]
+            self._surely = np.append(self._surely, (loop.domain.box.inner[:n] * [-1, 1]).T)
+            self._maybe = np.append(self._maybe, (self._box * [-1, 1]).T)
+        self.batch = min(_BOXES_A_BATCH, 2 + _COEFFICIENTS_A_BATCH // (n * n * len(self._maybe)))
+        self.unit_volume = abs(float(np.linalg.det(self._axes)))
+        self._bounds, self._values = Bounds([y], constraints), Function([y], constraints)
+
+    def refine(self, cells: _Cells) -> tuple[_Cells, int] | None:
+        """The cells with the most doubtful ones halved, and the number of halves. None if they will do."""
+        doubt = cells.volumes * (cells.most - cells.least) * (cells.side >= 0)
+        if doubt.sum() <= _GOOD_ENOUGH * (cells.volumes @ cells.least):
+            return None
+        split = doubt >= min(doubt.max() / 8, doubt[doubt > 0].mean())
+        low, high = np.repeat(cells.low[split], 2, axis=0), np.repeat(cells.high[split], 2, axis=0)
+        firsts, sides = np.arange(0, len(low), 2), cells.side[split].astype(int)
+        high[firsts, sides] = low[firsts + 1, sides] = 0.5 * low[firsts, sides] + 0.5 * high[firsts, sides]
+        batches = [slice(k, k + self.batch) for k in range(0, len(low), self.batch)]
+        halves = [self.examine(low[batch], high[batch]) for batch in batches]
+        parts = (np.concatenate([old[~split], *new]) for old, *new in zip(cells, *halves, strict=True))
+        return _Cells(*parts), len(low)
+
+    def examine(self, low: Array, high: Array) -> _Cells:
+        found, n = self._bounds(low, high), low.shape[1]
+        middle, slopes = found.coefficients[..., 0], found.coefficients[..., 1 : n + 1]
+        half, centre, sizes = 0.5 * (high - low), 0.5 * (low + high), np.abs(slopes)
+        with np.errstate(all="ignore"):
+            rest = found.remainder + np.abs(found.coefficients[..., n + 1 :]).sum(axis=-1)
+            rest += 1e-12 * (np.abs(found.coefficients).sum(axis=-1) + rest)
+            surely, maybe = self._surely - middle - rest, self._maybe - middle + rest
+            least = np.where(found.high <= self._surely, 1.0, _share_below(sizes, surely))
+            most = np.where(least == 1, 1.0, 1 - _share_below(sizes, -maybe))
+            # slope_i t_i is at most what is left when every other term is at its least.
+            reach = (maybe + sizes.sum(axis=-1))[..., None] / sizes - 1 + _SLACK
+            reach = np.where(reach < 1, np.maximum(reach, -1), np.inf)
+            hull_low = np.maximum(low, centre - half * np.where(slopes < 0, reach, np.inf).min(axis=1))
+            hull_high = np.minimum(high, centre + half * np.where(slopes > 0, reach, np.inf).min(axis=1))
+        scores = np.nan_to_num(found.scores[np.arange(len(low)), np.argmax(most - least, axis=1)])
+        scores = np.where(scores.sum(axis=1, keepdims=True) > 0, scores, half)
+        thick = half > _THINNEST * np.maximum(np.abs(centre), 1e-100)
+        side = np.where(thick.any(axis=1), np.argmax(np.where(thick, scores, -1), axis=1), -1)
+        # The box's real ends lie somewhere in a rim, of which nothing counts as proved.
+        rim = (np.maximum(self._solid[:, 0] - low, 0) + np.maximum(high - self._solid[:, 1], 0)) / (
+            high - low
+        )
+        least, most = np.maximum(1 - (1 - least).sum(axis=1) - rim.sum(axis=1), 0), most.min(axis=1)
+        meets = (found.low <= self._maybe).all(axis=1)
+        return _Cells(*(part[meets] for part in (low, high, least, most, hull_low, hull_high, side)))
+
+    def extent(self, cells: _Cells) -> Matrix:
+        rising, falling = np.maximum(self._axes, 0).T, np.minimum(self._axes, 0).T
+        low = self._origin + (cells.hull_low @ rising + cells.hull_high @ falling).min(axis=0)
+        high = self._origin + (cells.hull_high @ rising + cells.hull_low @ falling).max(axis=0)
+        size = np.abs(self._origin) + np.abs(self._axes) @ np.maximum(-cells.low, cells.high).max(axis=0)
+        ends = np.clip([low - 1e-13 * size, high + 1e-13 * size], *self._box.T)
+        return tuple(map(tuple, ends.T.tolist()))
+
+    def estimate(self, cells: _Cells, count: int) -> float:
+        """The full cells' volume, and stratified samples of the others."""
+        volumes, rng = np.where(cells.least < 1, cells.volumes, 0.0), np.random.default_rng(0)
+        full, doubtful = cells.volumes.sum() - volumes.sum(), volumes.sum()
+        chosen = np.searchsorted(np.cumsum(volumes), (np.arange(count) + 0.5) / count * doubtful)
+        low, high = cells.low[chosen], cells.high[chosen]
+        inside = (self._values(low + (high - low) * rng.random(low.shape)) <= self._maybe).all(axis=1)
+        return self.unit_volume * float(full + doubtful * inside.mean())
+
+
+def _frame(loop: LyapunovLoop, level: float, centre: ArrayLike) -> Array | None:
+    """The set's principal axes in units of the box, if it is thin and oblique."""
+    if loop.n < 3:
+        return None
+    states = ValueSamples(loop, np.array(centre)).below(level)[-1000:, : loop.n] / loop.domain.widths
+    if len(states) < 10 * loop.n or not 1e-30 < np.linalg.det(np.corrcoef(states.T)) < _OBLIQUE**2:
+        return None
+    frame = balanced(np.linalg.eigh(np.cov(states.T))[1])
+    return frame if np.linalg.cond(frame) < 1e4 else None
+
+
+def _share_below(slopes: Array, room: Array) -> Array:
+    """A lower bound on the share of the cube [-1, 1]^n where slopes @ t <= room.
+
+    The sum is symmetric and unimodal, its density is at most 1 / (2 max slope), and its tail is no heavier
+    than that of a normal distribution by Chernoff's bound.
+    """
+    share = 0.5 + 0.5 * room / np.where(room > 0, slopes.sum(axis=-1), slopes.max(axis=-1))
+    tail = np.exp(-1.5 / np.square(slopes / np.maximum(room, 0)[..., None]).sum(axis=-1))
+    return np.clip(np.nan_to_num(np.fmax(share, 1 - tail)), 0, 1)

@@ -1,0 +1,56 @@
+"""The default LDP for plants with many states: the policy starts as the best LQR, and its region is grown."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from certkit import graph
+from certkit.certificate import FAMILIES
+from certkit.certificate.network import Network, Weights
+from certkit.system.system import System
+from certkit.training.linear import Regulator
+from certkit.training.local_set import LocalSet
+from certkit.training.synthesis import Policy
+from certkit.training.trainer import Round
+from certkit_controllers.ldp.settings import LdpSettings
+from certkit_controllers.lqr.around_regulator import AroundRegulator
+from certkit_controllers.lqr.regulator_search import search_regulator
+
+_ACTOR = [12]
+_GENERATIONS_A_WEIGHT = 3  # Half of the LQR's own search: growth makes up for the rest.
+
+
+class CorrectedRegulator(Policy):
+    """Away from the local set, a linear map and a network are added to the regulator."""
+
+    def __init__(self, regulator: Regulator, local: LocalSet, hidden: list[int]) -> None:
+        system, z = regulator.system, local.whitened
+        self._actor, self._gain = (
+            Network("actor", [z.size, *hidden, len(system.inputs)]),
+            graph.variable("actor.linear", regulator.gain.size),
+        )
+        correction = system.input_half_widths * (graph.matmul(self._gain, z) + self._actor(z))
+        command = local.blend.policy(regulator.controller, regulator.controller + correction)
+        super().__init__(system.clip(command), [*self._actor.variables, self._gain])
+
+    def initial(self, rng: np.random.Generator) -> Weights:
+        return self._actor.nearly_zero(rng) | {self._gain: np.zeros(self._gain.size)}
+
+
+class Grown(AroundRegulator):
+    settings: LdpSettings
+
+    def __init__(self, system: System, settings: LdpSettings) -> None:
+        super().__init__(
+            system, settings, FAMILIES[settings.certificate or "warped"], settings.tuning, settings.beta
+        )
+
+    def describe(self) -> str:
+        return "LDP grown from an LQR by least squares, without [cost]; not the thesis's actor-critic"
+
+    def choose_regulator(self, round: Round) -> Regulator:
+        generations = _GENERATIONS_A_WEIGHT * (len(self.system.states) + len(self.system.inputs))
+        return search_regulator(self.linearisation, generations, round.rng, round.report)
+
+    def policy(self, regulator: Regulator, local: LocalSet) -> Policy:
+        return CorrectedRegulator(regulator, local, self.settings.actor or _ACTOR)

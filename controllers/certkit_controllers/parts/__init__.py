@@ -1,1 +1,0 @@
-"""What the trainers of this package are built from."""
