@@ -1,4 +1,4 @@
-"""Measures how far `verify`, `train` and `certify` run past their --timeout with many states, and their memory.
+"""Measures how far the commands run past their --timeout with many states, and their memory.
 
 Usage: python benchmarks/timeouts.py [--timeout 10] [--states 8 12 20 50]
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,14 @@ from certkit_cli import options
 from certkit_cli.errors import ExitStatus
 from certkit_cli.output import one_line
 from certkit_cli.summary import size_word
-from certkit_cli.train import TrainingDisplay, new_folder, parse_settings, report_run, with_run_options
+from certkit_cli.train import (
+    TrainingDisplay,
+    after_loading,
+    new_folder,
+    parse_settings,
+    report_run,
+    with_run_options,
+)
 
 if TYPE_CHECKING:
     from certkit.training.certify import Certification
@@ -39,6 +47,7 @@ def command(
     POLICY is an ONNX file, and is not changed. Leave it out for a system with no inputs. The best round is
     written to DIR/model.onnx and DIR/certificate.json, and is kept on Ctrl-C.
     """
+    started = time.monotonic()
     from certkit.plot import require_plot_path
     from certkit.training.certify import certify, frozen_model
 
@@ -49,7 +58,9 @@ def command(
     if out is None and not run_options["resume"]:
         out = new_folder(f"{model.system.name}-certify")
     with TrainingDisplay() as display:
-        found = certify(model, settings=settings, out=out, progress=display.show, **run_options)
+        found = certify(
+            model, settings=settings, out=out, progress=display.show, **after_loading(run_options, started)
+        )
     status = report_run(found, plot, force, as_json)
     for line in () if as_json else _closing_lines(found):
         click.echo(one_line(line))

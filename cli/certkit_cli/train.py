@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,6 +53,12 @@ _RUN_OPTIONS = (
 )
 
 
+def after_loading(run_options: dict[str, Any], started: float) -> dict[str, Any]:
+    """The options, with what has been spent since `started` taken off the timeout: torch is slow to load."""
+    timeout = run_options["timeout"]
+    return run_options | {"timeout": timeout and max(timeout - (time.monotonic() - started), 1e-3)}
+
+
 def with_run_options(function: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_RUN_OPTIONS):
         function = option(function)
@@ -86,6 +93,7 @@ def command(
     METHOD is ldp, lac, nlc, lqr or any other installed trainer. The best round is written to DIR/model.onnx
     and DIR/certificate.json, and is kept on Ctrl-C.
     """
+    started = time.monotonic()
     from certkit.plot import require_plot_path
     from certkit.system.load import load_system
     from certkit.training.plugins import find_trainer, make_settings, read_settings, with_family
@@ -106,7 +114,13 @@ def command(
 
     with TrainingDisplay() as display:
         run = train(
-            trainer, plant, preset=preset, settings=given, out=out, progress=display.show, **run_options
+            trainer,
+            plant,
+            preset=preset,
+            settings=given,
+            out=out,
+            progress=display.show,
+            **after_loading(run_options, started),
         )
     return report_run(run, plot, force, as_json)
 
