@@ -49,8 +49,9 @@ class Model:
         if self.certificate and self.certificate.value.size != 1:
             raise InputError(f"V has {self.certificate.value.size} entries; it must be one number a state")
         parts = (self.controller, self.certificate.value if self.certificate else None)
-        for node in graph.topological(part for part in parts if part):
-            self._check(node)
+        whole, outputs = self.system.domain.of_model_input([part for part in parts if part])
+        for node in graph.topological(outputs):
+            self._check(node, whole)
 
     @property
     def loop(self) -> ClosedLoop:
@@ -61,15 +62,25 @@ class Model:
         return LyapunovLoop(self.system, self.controller, self.certificate)
 
     def on(self, system: System, origin: str = "the model") -> Model:
-        """The same controller and V on another plant."""
-        self.system.require_same_wiring(system, origin)
-        return replace(self, system=system)
+        """The same controller and V on another plant, which may have more states.
 
-    def _check(self, node: Node) -> None:
-        if node.op == "variable" and node is not self.system.x:
+        They are matched by name.
+        """
+        reads, order = (
+            self.system.rewired(system, origin),
+            [self.system.input_names.index(name) for name in system.input_names],
+        )
+        controller = self.controller and graph.take(graph.substitute([self.controller], reads)[0], order)
+        certificate = self.certificate and replace(
+            self.certificate, value=graph.substitute([self.certificate.value], reads)[0]
+        )
+        return Model(system, controller, certificate, self.claim if system.text == self.system.text else None)
+
+    def _check(self, node: Node, whole: Node) -> None:
+        if node.op == "variable" and node is not whole:
             raise InputError(
                 f"the model reads {node.data!r} of size {node.size}, but it may only read the "
-                f"{len(self.system.states)} states of {self.system.name!r}"
+                f"{len(self.system.states)} states of {self.system.name!r}, and its measured parameters"
             )
         if node.op == "constant" and not np.isfinite(node.data).all():
             raise InputError("the model has NaN or infinite weights; train or export it again")

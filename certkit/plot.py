@@ -67,7 +67,7 @@ def plot(result: Result, planes: Sequence[tuple[int, int]] | None = None) -> Fig
     from matplotlib.figure import Figure
 
     system, claim = result.model.system, result.claim
-    n = len(system.states)
+    n = system.shown
     planes = planes or _default_planes(n)
     columns = min(len(planes), 3) or 1
     rows = math.ceil(len(planes) / columns) or 1
@@ -80,6 +80,7 @@ def plot(result: Result, planes: Sequence[tuple[int, int]] | None = None) -> Fig
         _draw_plane(panels.add_subplot(rows, columns, number), result, plane, legend)
     title = f"{system.name}: {result.status}" + (f", {claim.kind}" if claim and result.proved else "")
     notes = ["slices through the equilibrium"] * (n > 2) + ["nominal flow"] * bool(system.uncertain)
+    notes += ["nominal V"] * bool(system.domain.measured) + ["pending inputs at rest"] * bool(system.delay)
     figure.suptitle(title + (f" ({'; '.join(notes)})" if notes else ""), parse_math=False)
     if claim:
         words = textwrap.fill(str(state_claim(system, claim, result.proved)), int(_LETTERS_AN_INCH * size[0]))
@@ -114,7 +115,7 @@ def _sample(result: Result, states: Array) -> tuple[Array, Array]:
     """V and the motion: the derivative, or in discrete time the step. Undefined entries are NaN."""
     model, system = result.model, result.model.system
     value = model.certificate.value if model.certificate else math.nan
-    both = graph.concat([value, system.nominal(model.loop.drift)])
+    both = system.nominal(graph.concat([value, model.loop.drift]))
     chunks = np.array_split(states.reshape(-1, len(system.states)), 32)
     values = np.concatenate([graph.evaluate([both], {system.x: chunk})[0] for chunk in chunks])
     values = np.where(np.isfinite(values), values, np.nan).reshape(*states.shape[:-1], -1)
@@ -149,7 +150,7 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
         legend["levels of V"] = Line2D([], [], color=_LEVELS, linewidth=0.7)
     # A curve would suggest a trajectory, and those neither stay in a slice nor join the steps of a map.
     _draw_flow(axes, across, up, motion[..., chosen], arrows=bool(system.time.period) or len(centre) > 2)
-    projected = " (projected)" if len(centre) > 2 else ""
+    projected = " (projected)" if system.shown > 2 else ""
     legend[f"direction of motion{projected}"] = Line2D([], [], color=_FLOW, lw=0.7)
 
     if result.eps:
@@ -191,9 +192,9 @@ def _draw_flow(axes: Axes, across: Array, up: Array, motion: Array, *, arrows: b
 
 def _draw_line(figure: SubFigure, result: Result, legend: dict[str, Any]) -> None:
     system, claim = result.model.system, result.claim
-    (centre,), (view,) = _centre(result), _view(result)
+    (centre, *pending), view = _centre(result), _view(result)[0]
     states = np.linspace(view[0], view[1], 2001)
-    value, motion = _sample(result, states[:, None])
+    value, motion = _sample(result, np.column_stack([states, np.tile(pending, (len(states), 1))]))
     top, bottom = figure.subplots(2, sharex=True)
     top.plot(states, value, color=_REGION)
     bottom.plot(states, motion[:, 0], color="0.3")

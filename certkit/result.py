@@ -8,7 +8,7 @@ from typing import Any
 
 from certkit.claims import Claim
 from certkit.claims.proof import Matrix, Proof, Vector
-from certkit.claims.statement import claim_fields
+from certkit.claims.statement import claim_fields, with_measured
 from certkit.model import Model
 
 RESULT_FORMAT = 1
@@ -90,6 +90,9 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
+        system, example = self.model.system, self.counterexample
+        ranges = list(map(tuple, system.domain.uncertain_ranges.tolist()))
+        state = example and {"state": with_measured(system, example.state, example.uncertain)}
         return {
             "format": RESULT_FORMAT,
             "status": self.status.value,
@@ -97,10 +100,10 @@ class Result:
             **claim_fields(self.model.system, self.claim, self.proved),
             "eps": self.eps[0] if self.eps and len(set(self.eps)) == 1 else self.eps,
             "level_upper": self.level_upper,
-            "counterexample": asdict(self.counterexample) if self.counterexample else None,
+            "counterexample": asdict(example) | state if example and state else None,
             "volume": asdict(self.volume) if self.volume else None,
-            "extent": self.extent,
-            "final_extent": self.final_extent,
+            "extent": with_measured(system, self.extent, ranges),
+            "final_extent": with_measured(system, self.final_extent, ranges),
             "certificate": self.model.certificate.kind if self.model.certificate else None,
             "backend": self.backend,
             "boxes": self.boxes,

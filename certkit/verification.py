@@ -30,13 +30,14 @@ from certkit.query import Backend, Clock, Progress
 from certkit.result import Counterexample, Result, Status
 from certkit.runner import cluster
 from certkit.search import ball, inner_set
-from certkit.search.attempt import Attempt, describe
+from certkit.search.attempt import Attempt, describe, is_real
 from certkit.search.falsifier import Witness
 from certkit.search.level_finder import LevelFinder
+from certkit.search.loop_bounds import enclose_loop
 from certkit.search.requirements import find_shortfall
 from certkit.system.names import canonical
 from certkit.system.system import System
-from certkit.volume import measure
+from certkit.volume import measure, swept
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -91,7 +92,7 @@ def verify(
         stack.enter_context(until(math.inf))
         loop, ledger = model.lyapunov_loop, Ledger(chosen, Clock(start + timeout - reserved, report))
         finder = LevelFinder(loop, ledger, _hints(loop, counterexamples))
-        attempts = ball.attempts(finder, semi_axes, level) if semi_axes else inner_set.attempts(finder, level)
+        attempts = _attempts(finder, semi_axes, level)
         result = _best_result(model, finder, attempts, level, start + timeout - reserved / 2)
         if result.claim:
             report(Progress("volume"))
@@ -112,13 +113,21 @@ def confirm(
     finder = LevelFinder(loop, Ledger(NativeBackend(), Clock(deadline)), _hints(loop, None))
 
     def attempts() -> Iterator[Attempt]:
-        queries = [] if claim.unmet_premise(loop, local) else claim.queries(loop, local)
+        enclose_loop(finder, claim.level)
+        queries = [] if claim.unmet_premise(finder.loop, local) else claim.queries(finder.loop, local)
         obstacle = next(filter(None, map(finder.obstacle, queries)), None)
         yield Attempt(
-            describe(loop, obstacle) if obstacle else "the claim is the one asked for", claim, local
+            describe(finder.loop, obstacle) if obstacle else "the claim is the one asked for", claim, local
         )
 
     return _best_result(model, finder, attempts(), claim.level, deadline)
+
+
+def _attempts(finder: LevelFinder, eps: Vector | None, level: float | None) -> Iterator[Attempt]:
+    if doubt := enclose_loop(finder, level):
+        yield Attempt(doubt)
+    else:
+        yield from ball.attempts(finder, eps, level) if eps else inner_set.attempts(finder, level)
 
 
 def _best_result(
@@ -143,9 +152,13 @@ def _best_result(
 
 def _conclude(model: Model, finder: LevelFinder, attempt: Attempt, level: float | None) -> Result:
     loop, claim, name = finder.loop, attempt.claim, finder.ledger.backend.name
-    result = Result(model, Status.REFUTED if attempt.refuted else Status.UNKNOWN, attempt.reason, name)
+    with until(math.inf):
+        witness = attempt.witness if attempt.witness and is_real(loop, attempt.witness) else None
+    result = Result(
+        model, Status.REFUTED if attempt.refuted and witness else Status.UNKNOWN, attempt.reason, name
+    )
     if claim is None:
-        return _with_witness(result, loop, attempt.witness)
+        return _with_witness(result, loop, witness)
     with until(math.inf):
         if premise := claim.unmet_premise(loop, attempt.local):
             return replace(result, reason=premise)
@@ -153,8 +166,8 @@ def _conclude(model: Model, finder: LevelFinder, attempt: Attempt, level: float 
     if subdivisions is None:
         return replace(result, reason=f"not every condition was shown: {attempt.reason}")
 
-    result = replace(result, claim=claim, proof=Proof(name, subdivisions, attempt.local))
-    result = _with_witness(result, loop, attempt.witness)
+    result = replace(result, claim=claim, proof=Proof(name, subdivisions, attempt.local, loop.bounds))
+    result = _with_witness(result, loop, witness)
     if level not in (None, claim.level):
         return result
     try:
@@ -177,6 +190,8 @@ def _with_measures(result: Result, loop: LyapunovLoop, boxes: int, claim: Claim)
     # own.
     budget = max(600 * 3 ** min(loop.n - 1, 3), min(boxes, 16_000), boxes // 10)
     final_extent = claim.enclosure
+    if final_extent and loop.domain.shift:
+        final_extent = swept(loop.domain, final_extent)
     if claim.final_level is not None:
         # A final set is small, so most of its boxes are spent on the way down to it.
         final_extent = measure(loop, claim.final_level, min(4 * budget, 100_000), claim.centre)[1]
@@ -189,9 +204,8 @@ def _with_witness(result: Result, loop: LyapunovLoop, witness: Witness | None) -
     if witness is None:
         return result
     point, condition = tuple(witness.point.tolist()), witness.query.condition
-    value = (
-        graph.evaluate([loop.v], {loop.x: point[: loop.n]})[0][0] if condition == "initial" else witness.most
-    )
+    at_point = {loop.x: point[: loop.n], loop.domain.w: point[loop.n :]}
+    value = graph.evaluate([loop.v], at_point)[0][0] if condition == "initial" else witness.most
     return replace(
         result,
         counterexample=Counterexample(point[: loop.n], condition, point[loop.n :]),

@@ -11,14 +11,16 @@ from numpy.typing import ArrayLike
 
 from certkit import graph
 from certkit.claims.lyapunov_loop import LyapunovLoop
-from certkit.claims.proof import Matrix
+from certkit.claims.proof import Matrix, frozen
 from certkit.clock import OutOfTimeError, until
-from certkit.graph import Array
+from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds
 from certkit.native.frame import balanced, middle_and_half, reach_of
+from certkit.query import Box
 from certkit.result import Volume
 from certkit.search.value_samples import ValueSamples
+from certkit.system.domain import Domain
 
 _GOOD_ENOUGH = 0.01
 _LAST_SAMPLES = 10_000  # These are taken even after the deadline.
@@ -29,6 +31,7 @@ _BOXES_A_BATCH, _COEFFICIENTS_A_BATCH = 1024, 2_000_000
 _THINNEST, _SLACK = 1e-8, 1e-5
 # A set is paved along its own axes when it fills less than about this share of its bounding box.
 _OBLIQUE = 0.6
+_SWEEP_HALVINGS = 9
 
 
 class _Cells(NamedTuple):
@@ -50,38 +53,51 @@ class _Cells(NamedTuple):
 def measure(
     loop: LyapunovLoop, level: float, budget: int, centre: ArrayLike | None = None
 ) -> tuple[Volume, Matrix]:
-    """The volume of {x in D : V(x) <= level} and a box around it, from about `budget` enclosures.
+    """The volume of {x in D : V(x) <= level} and a box around it, from about `budget` enclosures each.
 
-    `centre` is a state deep inside the set: by default, the declared equilibrium. At the deadline the bounds
-    are looser, and still true.
+    `centre` is a state deep inside the set: by default, the declared equilibrium. The volume is of the slice
+    with its pending inputs, and nominal parameters. At the deadline the bounds are looser, and still true.
     """
-    frame, budget = None, min(budget, _MOST_ENDS // loop.n)
+    domain, centre = loop.domain, np.array(loop.system.equilibrium_state if centre is None else centre)
+    points, levels = np.empty((0, len(domain.axes))), (loop.below(level), loop.above(level))
     with contextlib.suppress(OutOfTimeError):
-        frame = _frame(loop, loop.above(level), loop.system.equilibrium_state if centre is None else centre)
-    with until(math.inf):
-        paving = _Paving(loop, level, frame)
-        cells, used = paving.examine(*paving.root), 1
-    with contextlib.suppress(OutOfTimeError):
-        while used < budget and (refined := paving.refine(cells)):
-            cells, used = refined[0], used + refined[1]
-    lower = paving.unit_volume * float(cells.volumes @ np.maximum(cells.least - _SLACK, 0))
-    try:
-        estimate = paving.estimate(cells, min(4 * budget, _MOST_SAMPLED_ENTRIES // loop.n))
-    except OutOfTimeError:
+        points = ValueSamples(loop, centre).below(levels[1])[-1000:] if loop.n > 2 else points
+
+    def pave(y: Node, v: Node, axes: list[int]) -> tuple[_Paving, _Cells]:
+        box = Box(domain.box.outer[axes], domain.box.inner[axes])
         with until(math.inf):
-            estimate = paving.estimate(cells, _LAST_SAMPLES)
-    return Volume(max(lower, estimate), lower), paving.extent(cells)
+            paving = _Paving(y, v, box, levels, _frame(points[:, axes] / np.ptp(box.outer, axis=1)))
+        return paving, paving.cover(min(budget, _MOST_ENDS // y.size))
+
+    whole, (v,) = domain.of_model_input([loop.v])
+    paving, cells = pave(whole, v, domain.model_columns)
+    extent = paving.extent(cells)[: loop.n]
+    if loop.system.shown < whole.size:
+        paving, cells = pave(*loop.system.on_slice(loop.v, centre), list(range(loop.system.shown)))
+    return paving.volume(cells, budget), extent
+
+
+def swept(domain: Domain, ends: Matrix) -> Matrix:
+    """A box around all the places to which this one moves with the declared equilibrium."""
+    box = domain.with_states(Box(np.array(ends), np.array(ends))).outer
+    low, high = box.T[:, None]
+    for halving in range(_SWEEP_HALVINGS):
+        column = domain.n + domain.measured[halving % len(domain.measured)]
+        middle, count = 0.5 * (low[:, column] + high[:, column]), len(low)
+        low, high = np.tile(low, (2, 1)), np.tile(high, (2, 1))
+        high[:count, column] = low[count:, column] = middle
+    with until(math.inf):
+        found = Bounds(domain.variables, [domain.follow(domain.x)])(low, high)
+    return frozen(zip(found.low.min(axis=0), found.high.max(axis=0), strict=True))
 
 
 class _Paving:
     """Cells are boxes in y, where x = origin + axes @ y. The set is where no constraint passes its limit."""
 
-    def __init__(self, loop: LyapunovLoop, level: float, frame: Array | None) -> None:
-        n, y = loop.n, loop.x
-        self._box, self._solid = loop.domain.box.outer[:n], loop.domain.box.inner[:n]
-        self._surely = np.array([loop.below(level)])
-        self._maybe = np.array([loop.above(level)])
-        self.root, constraints = self._box.T[:, None], [loop.v]
+    def __init__(self, y: Node, v: Node, box: Box, levels: tuple[float, float], frame: Array | None) -> None:
+        n, self._box, self._solid = y.size, box.outer, box.inner
+        self._surely, self._maybe = np.array(levels)[:, None]
+        self.root, constraints = self._box.T[:, None], [v]
         self._origin, self._axes = np.zeros(n), np.eye(n)
         if frame is not None:
             self._solid = np.tile([-np.inf, np.inf], (n, 1))  # The faces become constraints.
@@ -89,12 +105,31 @@ class _Paving:
             self._axes = half[:, None] * frame
             self.root = np.outer([-1, 1], np.full(n, reach_of(frame)))[:, None]
             state = self._origin + graph.matmul(self._axes, y)
-            constraints = [*graph.substitute([loop.v], {y: state}), -state, state]
-            self._surely = np.append(self._surely, (loop.domain.box.inner[:n] * [-1, 1]).T)
+            constraints = [*graph.substitute([v], {y: state}), -state, state]
+            self._surely = np.append(self._surely, (box.inner * [-1, 1]).T)
             self._maybe = np.append(self._maybe, (self._box * [-1, 1]).T)
         self.batch = min(_BOXES_A_BATCH, 2 + _COEFFICIENTS_A_BATCH // (n * n * len(self._maybe)))
         self.unit_volume = abs(float(np.linalg.det(self._axes)))
         self._bounds, self._values = Bounds([y], constraints), Function([y], constraints)
+
+    def cover(self, budget: int) -> _Cells:
+        with until(math.inf):
+            cells, used = self.examine(*self.root), 1
+        with contextlib.suppress(OutOfTimeError):
+            while used < budget and (refined := self.refine(cells)):
+                cells, used = refined[0], used + refined[1]
+        return cells
+
+    def volume(self, cells: _Cells, budget: int) -> Volume:
+        if not len(cells.low):
+            return Volume(0.0, 0.0)
+        lower = self.unit_volume * float(cells.volumes @ np.maximum(cells.least - _SLACK, 0))
+        try:
+            estimate = self.estimate(cells, min(4 * budget, _MOST_SAMPLED_ENTRIES // len(self._box)))
+        except OutOfTimeError:
+            with until(math.inf):
+                estimate = self.estimate(cells, _LAST_SAMPLES)
+        return Volume(max(lower, estimate), lower)
 
     def refine(self, cells: _Cells) -> tuple[_Cells, int] | None:
         """The cells with the most doubtful ones halved, and the number of halves. None if they will do."""
@@ -143,7 +178,7 @@ class _Paving:
         high = self._origin + (cells.hull_high @ rising + cells.hull_low @ falling).max(axis=0)
         size = np.abs(self._origin) + np.abs(self._axes) @ np.maximum(-cells.low, cells.high).max(axis=0)
         ends = np.clip([low - 1e-13 * size, high + 1e-13 * size], *self._box.T)
-        return tuple(map(tuple, ends.T.tolist()))
+        return frozen(ends.T)
 
     def estimate(self, cells: _Cells, count: int) -> float:
         """The full cells' volume, and stratified samples of the others."""
@@ -155,12 +190,10 @@ class _Paving:
         return self.unit_volume * float(full + doubtful * inside.mean())
 
 
-def _frame(loop: LyapunovLoop, level: float, centre: ArrayLike) -> Array | None:
-    """The set's principal axes in units of the box, if it is thin and oblique."""
-    if loop.n < 3:
-        return None
-    states = ValueSamples(loop, np.array(centre)).below(level)[-1000:, : loop.n] / loop.domain.widths
-    if len(states) < 10 * loop.n or not 1e-30 < np.linalg.det(np.corrcoef(states.T)) < _OBLIQUE**2:
+def _frame(states: Array) -> Array | None:
+    """The principal axes of these samples of a set, if it is thin and oblique."""
+    n = states.shape[1]
+    if n < 3 or len(states) < 10 * n or not 1e-30 < np.linalg.det(np.corrcoef(states.T)) < _OBLIQUE**2:
         return None
     frame = balanced(np.linalg.eigh(np.cov(states.T))[1])
     return frame if np.linalg.cond(frame) < 1e4 else None

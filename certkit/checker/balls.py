@@ -103,6 +103,8 @@ def _value(node: Node, args: list[Balls]) -> Balls:
             return vector([ball(node.data)])
         case "pi":
             return vector([arb.pi()])
+        case "free":
+            return vector([arb(0, 1)] * node.size)
         case "mul":
             return args[0] * args[1]
     if node.op in FUNCTIONS:

@@ -11,8 +11,8 @@ from itertools import zip_longest
 from typing import Any, Literal
 
 from certkit.checker.cover import Piece
+from certkit.checker.rejection import RejectedError
 from certkit.checker.replay import Replay
-from certkit.checker.theorem import RejectedError
 from certkit.checker.workers import SLICE_SECONDS, Slice, in_parallel, on_cluster
 from certkit.claims.proof import Proof
 from certkit.claims.statement import claim_fields

@@ -14,10 +14,11 @@ from flint import arb
 from certkit.checker import guesses
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.functions import UndefinedError
+from certkit.checker.rejection import RejectedError, require
 from certkit.checker.size import require_checkable
 from certkit.checker.taylor import Basis, Enclosure, upper_bound
-from certkit.checker.theorem import Condition, RejectedError, require
-from certkit.graph.node import Array, Node
+from certkit.checker.theorem import Condition
+from certkit.graph.node import Array, Node, topological
 from certkit.query import SPLIT, WITH_EXCLUDED
 
 MAX_HALVINGS = 100
@@ -39,6 +40,7 @@ class Cover:
         require_checkable([*condition.where, condition.goal], len(names))
         self.condition, self.program, self.tree, self.names = condition, program, tree, names
         self.wide = [i for i, half in enumerate(condition.half) if not half.is_zero()]
+        self.has_free_values = any(node.op == "free" for node in topological([condition.goal]))
         _require_whole(tree, len(names), condition.name)
 
     def root(self, number: int) -> Piece:
@@ -58,10 +60,19 @@ class Cover:
         axis = min(self.wide, key=piece.depth.__getitem__, default=None)
         if axis is not None and blame.max() > 0 and not self._starving(piece):
             axis = max(self.wide, key=blame.__getitem__)
-        if axis is None or piece.depth[axis] >= MAX_HALVINGS or half[axis] < _RESOLUTION * abs(middle[axis]):
+        if axis is None or self._is_hopeless(piece, axis, middle, half):
             place = self._describe(middle)
             raise RejectedError(f"{self.condition.name} cannot be shown at {place}, however small the box")
         return self._halves(piece, axis, -1, -1)
+
+    def _is_hopeless(self, piece: Piece, axis: int, middle: Balls, half: Balls) -> bool:
+        if piece.depth[axis] >= MAX_HALVINGS or half[axis] < _RESOLUTION * abs(middle[axis]):
+            return True
+        if self.has_free_values and sum(piece.depth) % 5 == 4:  # No cut narrows those.
+            with contextlib.suppress(UndefinedError), np.errstate(all="ignore"):
+                point = Enclosure(self.program, middle, half * 0)
+                return not self._discharged(point, piece, np.zeros(len(half)))
+        return False
 
     def _starving(self, piece: Piece) -> bool:
         """Now and then a variable that lags far behind is cut, whatever the guess."""

@@ -27,7 +27,7 @@ def blame_by_variable(enclosure: Enclosure, terms: Balls, parts: list[tuple[Node
     for variables in (program.first, program.second):
         np.add.at(blame, variables - 1, sizes[2 * n + 1 :])
     for scalar, weight in parts:
-        for node, share in enclosure.shares(scalar):
+        for node, share in (each for each in enclosure.shares(scalar) if each[0].args):
             slopes = sum(np.abs(enclosure.known(arg).terms[1 : n + 1].astype(float)) for arg in node.args)
             blame += 3 * weight * np.nan_to_num(slopes / np.sum(slopes, 0)) @ share.astype(float)
     return blame

@@ -6,13 +6,26 @@ Each identity holds wherever the operator is defined, and its right side is unde
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import reduce
 
 from certkit.checker.functions import FUNCTIONS
-from certkit.graph.node import PI, Node, apply, constant, matmul, take, topological
+from certkit.graph.node import PI, Node, apply, constant, entry_of, matmul, sum_of, take, topological
 
-_STRUCTURAL = {"variable", "constant", "rational", "pi", "take", "concat", "matmul", "add", "sub", "mul"}
+_STRUCTURAL = {
+    "variable",
+    "free",
+    "constant",
+    "rational",
+    "pi",
+    "take",
+    "concat",
+    "matmul",
+    "add",
+    "sub",
+    "mul",
+}
 
 
 def relu(x: Node) -> Node:
@@ -21,6 +34,10 @@ def relu(x: Node) -> Node:
 
 def absolute(x: Node) -> Node:
     return relu(x) + relu(0 - x)
+
+
+def largest(values: Sequence[Node]) -> Node:
+    return reduce(lambda a, b: b + relu(a - b), values)
 
 
 def clip(x: Node, low: Node, high: Node) -> Node:
@@ -74,7 +91,7 @@ _IDENTITIES: dict[str, Callable[..., Node]] = {
 # The derivative of each function y = g(x). That of relu, `step`, is any value from 0 to 1 at the kink.
 _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "power": lambda y, x: y.data * power(x, y.data - 1),
-    "ramp_power": lambda y, x: y.data * _ramp(x, y.data - 1),
+    "ramp_power": lambda y, x: y.data * (_ramp(x, y.data - 1) if y.data > 1 else y * x**-1),
     "exp": lambda y, x: y,
     "log": lambda y, x: x**-1,
     "sin": lambda y, x: apply("cos", x),
@@ -86,7 +103,10 @@ _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "softplus": lambda y, x: _sigmoid(x),
     "relu": lambda y, x: apply("step", x),
     "jump": lambda y, x: 0 * y,
+    "step": lambda y, x: 0 * apply("jump", x),
+    "sech2": lambda y, x: -2 * apply("tanh", x) * y,
 }
+_ONLY_IN_SLOPES = {"step", "sech2"}
 
 
 def in_primitives(output: Node) -> Node:
@@ -98,7 +118,7 @@ def in_primitives(output: Node) -> Node:
             raise ValueError("abs_power needs an exponent above 1")
         if node.op in _IDENTITIES:
             new[node] = _IDENTITIES[node.op](*args, *([] if node.data is None else [node.data]))
-        elif node.op in _STRUCTURAL or (node.op in FUNCTIONS and node.op in _SLOPES):
+        elif node.op in _STRUCTURAL or (node.op in FUNCTIONS and node.op not in _ONLY_IN_SLOPES):
             new[node] = Node(node.op, args, node.size, node.data)
         else:
             raise ValueError(f"the checker does not know the operator {node.op!r}")
@@ -113,6 +133,28 @@ def gradient(scalar: Node, variable: Node) -> Node:
             for arg, term in _pull_back(node, adjoints[node]):
                 adjoints[arg] = adjoints[arg] + term if arg in adjoints else term
     return adjoints.get(variable) or constant([0.0] * variable.size)
+
+
+def along(vector: Node, variable: Node, direction: Node) -> Node:
+    """The chain rule forwards: the derivative of a graph of primitives in a direction."""
+    rates = {variable: direction}
+    for node in topological([vector]):
+        given = [rates.get(arg) for arg in node.args]
+        if node in rates or not any(given):
+            continue
+        first, last = given[0], given[-1]
+        if node.op == "mul":
+            rates[node] = sum_of(filter(None, [first and first * node.args[1], last and node.args[0] * last]))
+        elif node.op == "matmul":
+            rates[node] = Node("matmul", (node.args[0], rates[node.args[1]]), node.size, node.data)
+        elif node.op in FUNCTIONS:
+            rates[node] = _SLOPES[node.op](node, node.args[0]) * rates[node.args[0]]
+        else:
+            args = tuple(rates.get(arg) or constant([0] * arg.size) for arg in node.args)
+            rate = Node(node.op, args, node.size, node.data)
+            if node.size > 1 or entry_of(rate, 0) is not constant(0):
+                rates[node] = rate
+    return rates.get(vector) or constant([0] * vector.size)
 
 
 def _pull_back(node: Node, adjoint: Node) -> Iterator[tuple[Node, Node]]:

@@ -8,9 +8,9 @@ from certkit.checker.balls import precision
 from certkit.checker.claims import THEOREMS
 from certkit.checker.cover import Cover, Piece
 from certkit.checker.functions import UndefinedError
+from certkit.checker.rejection import RejectedError, require
 from certkit.checker.size import require_checkable
 from certkit.checker.taylor import Basis
-from certkit.checker.theorem import RejectedError, require
 from certkit.claims.proof import Proof
 from certkit.model import Model
 from certkit.query import NEGATIVE
@@ -26,11 +26,16 @@ class Replay:
         assert model.claim
         system, trees = model.system, proof.subdivisions
         value, names = model.certificate.value, [axis.name for axis in system.states + system.uncertain]
-        require_checkable(filter(None, [system.dynamics, model.controller, value]), len(names))
+        require_checkable(
+            filter(None, [system.dynamics, system.sensors, system.memory, model.controller, value]),
+            len(names),
+        )
         self.covers: list[Cover] = []
         try:
             with precision(256):
-                theorem = THEOREMS[model.claim.kind](system, model.controller, value, model.claim)
+                theorem = THEOREMS[model.claim.kind](
+                    system, model.controller, value, model.claim, proof.bounds
+                )
                 program = Basis(theorem.variables)
                 for condition in theorem.conditions(proof.local):
                     name = condition.name

@@ -7,11 +7,14 @@ Every ball below contains the real number that exact arithmetic would have given
 A node's deviation is a fixed linear map of its arguments' deviations, plus an error of its own. Going
 forward, absolute values turn that into a bound on each deviation. Going backward, the maps are multiplied
 with their signs, which bounds an output's deviation far more tightly.
+
+A free node is any value from -1 to 1: an error and nothing else. As deviations are linear in the errors, a
+model also holds any mean of its node over free values that occur nowhere else.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -108,6 +111,9 @@ class Enclosure:
         return self.program.constants[node] if node.is_constant else self.models[node]
 
     def _model(self, node: Node, args: list[TaylorModel]) -> TaylorModel:
+        if node.op == "free":
+            anything = vector([ONE] * node.size)
+            return replace(self.program.flat(anything * ZERO), deviation=anything, error=anything)
         if node.op == "mul":
             return self._product(node, *args)
         if node.op in FUNCTIONS:

@@ -4,29 +4,23 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from flint import arb
 
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.functions import ZERO
-from certkit.checker.primitives import absolute, clip, in_primitives
-from certkit.checker.time import TIME_RULES
+from certkit.checker.loop import WiredLoop, ends
+from certkit.checker.primitives import absolute, in_primitives, largest
+from certkit.checker.rejection import require
+from certkit.checker.rounding import rounding_goals
 from certkit.claims import Claim
 from certkit.claims.proof import LocalArgument
-from certkit.graph.node import Node, apply, concat, constant, substitute, total, variable
+from certkit.graph.node import Node, apply, concat, constant, entry_of, substitute, total, variable
 from certkit.system.domain import Axis
 from certkit.system.system import System
-
-
-class RejectedError(Exception):
-    """The proof does not establish its claim. The message says why."""
-
-
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise RejectedError(otherwise)
+from certkit.system.time.bounds import LoopBounds
 
 
 @dataclass(frozen=True)
@@ -49,18 +43,22 @@ class Theorem(ABC):
 
     kind: ClassVar[str]
 
-    def __init__(self, system: System, controller: Node | None, value: Node, claim: Claim) -> None:
-        self.system, self.claim, self.time = system, claim, TIME_RULES[system.time.kind]()
+    def __init__(
+        self, system: System, controller: Node | None, value: Node, claim: Claim, bounds: LoopBounds
+    ) -> None:
+        self.loop = loop = WiredLoop(system, controller, bounds)
+        self.system, self.claim, self.time, self.f = system, claim, loop.time, loop.f
+        self._rounding = rounding_goals(system, controller, bounds.rounding)
         self.n, self.uncertain = len(system.states), len(system.uncertain)
         self.x = variable("x", self.n)
         self.variables = (self.x, variable("w", self.uncertain)) if self.uncertain else (self.x,)
-        self.low, self.high = _ends(system.states)
-        self.lows, self.highs = map(evaluate, _ends(system.states + system.uncertain))
+        self.low, self.high = ends(system.states)
+        self.lows, self.highs = map(evaluate, ends(system.states + system.uncertain))
         require(all(self.lows[: self.n] < self.highs[: self.n]), "the box is empty")
-        h = system.time.sample_time and in_primitives(system.time.sample_time)
-        self.f = _closed_loop(
-            system, controller, self.time.evolution(self.x, in_primitives(system.dynamics), h)
+        shift = system.equilibrium_shift and concat(
+            entry_of(system.equilibrium_shift, i) for i in range(self.n)
         )
+        self.shift = in_primitives(shift) if shift and not shift.is_constant else None
         # A last tanh or sigmoid is strictly increasing, so its argument has the same sublevel sets.
         self.squash = value.op if value.op in ("tanh", "sigmoid") else None
         self.v = in_primitives(value.args[0] if self.squash else value)
@@ -76,8 +74,10 @@ class Theorem(ABC):
         require(self.claim.trapping_level < self.claim.level, "the trapping level is not below the level")
         *near_target, decrease = self.progress(local)
         yield from near_target
-        yield self.everywhere("defined", [self.region], total(0 * self.f) - 1)
-        for i in range(self.n):
+        yield from (self.everywhere(name, [], goal) for name, goal in self._rounding)
+        premises = largest(self.loop.step.premises or [constant(-1)])
+        yield self.everywhere("defined", [self.region], total(0 * self.f) + premises)
+        for i in sorted(set(range(self.n)) - self.loop.confined):
             yield from self._boundary(i)
         yield decrease
 
@@ -86,26 +86,50 @@ class Theorem(ABC):
         asked = self.system.require
         if asked.initial:
             at_rest = (Axis("", constant(value), constant(value)) for value in self.declared)
-            yield self._initial([asked.initial.get(i, axis) for i, axis in enumerate(at_rest)])
+            yield from self._initial([asked.initial.get(i, axis) for i, axis in enumerate(at_rest)])
         for i, tolerance in asked.settle.items():
             name = f"[require] settle for {self.system.states[i].name}"
             yield from self.settles(i, in_primitives(tolerance), name)
 
     def settles(self, i: int, tolerance: Node, name: str) -> Iterator[Condition]:
-        yield self._of_states(name, [self.trap], absolute(self.x[i] - self.declared[i]) - tolerance)
+        declared = self.declared[i] + self.shift[i] if self.shift else self.declared[i]
+        yield self._of_states(name, [self.trap], absolute(self.x[i] - declared) - tolerance)
+        for passage in (each for each in self.loop.step.passages if i < each.size):
+            yield self.everywhere(name, [self.trap], absolute(passage[i] - declared) - tolerance)
 
-    def _initial(self, axes: Sequence[Axis]) -> Condition:
-        condition = self._of_states("[require] initial", [], self.region)
-        lows, highs = map(evaluate, _ends(axes))
-        for i, (asked, state) in enumerate(zip(axes, self.system.states, strict=True)):
+    def _initial(self, axes: Sequence[Axis]) -> Iterator[Condition]:
+        """A state that is not named moves as the declared equilibrium does."""
+        unnamed = [i not in self.system.require.initial for i in range(self.n)]
+        state = self.x + self.shift * unnamed if self.shift else self.x
+        goals = [self.at(state, self.region)]
+        if self.shift:
+            goals += (goal for i, _, goal in self.outside(state, self.low, self.high) if unnamed[i])
+        template = self._of_states("[require] initial", [], self.region)
+        lows, highs = map(evaluate, ends(axes))
+        for i, (asked, axis) in enumerate(zip(axes, self.system.states, strict=True)):
             low, high = lows[i], highs[i]
             # Balls cannot tell that 0.1 <= 0.1.
-            above = asked.low is state.low or self.lows[i] <= low
-            below = asked.high is state.high or high <= self.highs[i]
-            require(above and below, f"[require] initial for {state.name} does not lie inside the box")
+            above = asked.low is axis.low or self.lows[i] <= low
+            below = asked.high is axis.high or high <= self.highs[i]
+            require(above and below, f"[require] initial for {axis.name} does not lie inside the box")
             extent = ((low + high) / 2, (high - low) / 2) if low < high else (low.union(high), ZERO)
-            condition.middle[i], condition.half[i] = extent
-        return condition
+            template.middle[i], template.half[i] = extent
+        return (replace(template, goal=goal) for goal in goals)
+
+    def at(self, state: Node, expression: Node) -> Node:
+        return substitute([expression], {self.x: state})[0]
+
+    def outside(self, state: Node, low: Node, high: Node) -> Iterator[tuple[int, str, Node]]:
+        """For each entry and side, how far the state is past that end."""
+        for i in range(self.n):
+            yield from ((i, "low", low[i] - state[i]), (i, "high", state[i] - high[i]))
+
+    def on_target(self, reach: Balls, shape: list[Node], shift: Node | None) -> Iterator[Condition]:
+        """The target lies in the box and in the region. Its own box is of the state less the shift."""
+        state = self.x + shift if shift else self.x
+        for i, side, goal in self.outside(state, self.low, self.high) if shift else ():
+            yield self.near_centre(f"inside:{i}:{side}", reach, shape, goal)
+        yield self.near_centre("target", reach, shape, self.at(state, self.region))
 
     def _excess(self, level: float) -> Node:
         """Has the sign of V - level."""
@@ -129,9 +153,9 @@ class Theorem(ABC):
         return Condition(name, self.variables, middle, half, tuple(where), goal)
 
     def _of_states(self, name: str, where: Sequence[Node], goal: Node) -> Condition:
-        """For graphs that read no uncertain quantity, so that none is cut."""
+        """For graphs that read no uncertain quantity but the measured ones, so that no other is cut."""
         condition = self.everywhere(name, where, goal)
-        condition.half[self.n :] = ZERO
+        condition.half[self.n :][[not axis.measured for axis in self.system.uncertain]] = ZERO
         return condition
 
     def near_centre(self, name: str, reach: Balls, where: Sequence[Node], goal: Node) -> Condition:
@@ -146,22 +170,9 @@ class Theorem(ABC):
             ("low", -1, self.low, self.lows),
             ("high", 1, self.high, self.highs),
         ):
-            goal = outward * self.time.beyond(self.f[i], end[i])
+            places = [each[i] for each in self.loop.step.passages if i < each.size] or [self.f[i]]
+            goal = largest([outward * self.time.beyond(place, end[i]) for place in places])
             condition = self.everywhere(f"boundary:{i}:{side}", [self.region], goal)
             if self.time.exits_at_faces:
                 condition.middle[i], condition.half[i] = face[i], ZERO
             yield condition
-
-
-def _ends(axes: Sequence[Axis]) -> tuple[Node, Node]:
-    return in_primitives(concat(a.low for a in axes)), in_primitives(concat(a.high for a in axes))
-
-
-def _closed_loop(system: System, controller: Node | None, f: Node) -> Node:
-    """The derivative or the next state, under the clipped input, which an integrator step holds."""
-    if controller is None:
-        return f
-    limits = _ends(system.inputs)
-    clipped = controller.op == "clip" and tuple(map(in_primitives, controller.args[1:])) == limits
-    action = in_primitives(controller) if clipped else clip(in_primitives(controller), *limits)
-    return substitute([f], {variable("u", action.size): action})[0]

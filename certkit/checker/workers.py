@@ -17,8 +17,8 @@ from functools import lru_cache, partial
 from typing import TypeAlias
 
 from certkit.checker.cover import Piece
+from certkit.checker.rejection import RejectedError
 from certkit.checker.replay import Replay
-from certkit.checker.theorem import RejectedError
 from certkit.errors import InputError
 from certkit.float_mode import standard_floats
 from certkit.runner import cluster

@@ -41,7 +41,7 @@ class _Symbols:
                 return list(map(Fraction, node.data.tolist()))
             case "rational":
                 return [node.data]
-            case "variable" | "pi":
+            case "variable" | "free" | "pi":
                 return [self._symbol(node, index) for index in range(node.size)]
             case "take":
                 return [args[0][index] for index in node.data]

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import reduce
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from certkit import graph
-from certkit.claims import ellipsoid
-from certkit.claims.figures import rounded_up
+from certkit.claims import ellipsoid, trim
+from certkit.claims.figures import outward, rounded_up
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import LocalArgument
 from certkit.claims.reaches_set import ReachesSet
 from certkit.claims.target import Target, ellipsoid_target
 from certkit.graph import Node
+from certkit.graph.polynomial import monomials
 from certkit.query import Box, Query
 from certkit.system.domain import Domain
 
+_VISIBLE_SHIFT = 1e-3  # Of the box. An enclosure wider than this is given as ranges.
+
 
 class Asymptotic(ReachesSet):
-    """`centre` is that of the ellipsoid."""
+    """`centre` is that of the ellipsoid. It and `enclosure` move as the declared equilibrium does."""
 
     kind = "asymptotic"
     outcome = "converges to one locally asymptotically stable equilibrium"
@@ -31,54 +32,73 @@ class Asymptotic(ReachesSet):
             return "there is no local argument"
         if not ellipsoid.is_positive_definite(local.metric):
             return "the ellipsoid's metric is not positive definite"
+        if loop.time.is_enclosed and not local.flow:
+            return "nothing bounds the slopes of the loop's flow"
+        if loop.system.rounds:
+            return "rounding keeps the loop from coming to rest"
+        return self._unmet_at_centre(loop, local) or super().unmet_premise(loop, local)
+
+    def _unmet_at_centre(self, loop: LyapunovLoop, local: LocalArgument) -> str | None:
+        if local.trim:
+            near = 0 < local.trim.distance <= trim.FARTHEST * local.radius and self.enclosure
+            return (
+                None if near and not loop.domain.is_disturbed else "no equilibrium is shown near the centre"
+            )
         distance = ellipsoid.distance_to_equilibrium(loop, self.centre, local)
-        if not distance < local.radius:
+        if loop.domain.shift or not distance < local.radius:
             return "the ellipsoid's centre is too far from an equilibrium"
         if self.enclosure != ellipsoid.enclosure(self.centre, local.metric, distance):
             return "the equilibrium's enclosure is not the one that was proved"
-        return super().unmet_premise(loop, local)
+        return None
 
     def target(self, loop: LyapunovLoop, local: LocalArgument | None) -> Target:
         assert local is not None
-        return ellipsoid_target(loop, self.centre, local.metric, local.radius)
+        return contracting_set(loop, self.centre, local)
 
     def progress(self, loop: LyapunovLoop, local: LocalArgument | None) -> list[Query]:
         assert local is not None
         target = self.target(loop, local)
         leads_in = inner(loop, target, local, loop.above(self.trapping_level))
-        return [*super().progress(loop, local), leads_in, *contraction(loop, target, local)]
+        rests = local.trim and trim.queries(loop, self.centre, local.metric, local.trim, self.enclosure or ())
+        return [*super().progress(loop, local), leads_in, *contraction(loop, target, local), *(rests or ())]
 
     @property
     def final_level(self) -> None:
         return None
 
-    def at_the_end(self, name: str, loop: LyapunovLoop, goal: Node) -> Query:
-        ends = np.array(self.enclosure)
-        return Query(name, loop.variables, loop.domain.with_states(Box(ends, ends)), goal)
+    def at_the_end(self, name: str, loop: LyapunovLoop, goal: Node) -> list[Query]:
+        ends, domain = np.array(self.enclosure), loop.domain
+        return [Query(name, loop.variables, domain.with_states(Box(ends, ends)), domain.follow(goal))]
 
     def terms(self, domain: Domain) -> dict[str, str]:
         printed = np.array([float(f"{value:.6g}") for value in self.centre])
         error = np.abs(np.array(self.enclosure or np.inf) - printed[:, None]).max()
-        return {"equilibrium": f"{domain.name(printed)}, to within {rounded_up(error, 2)}"}
+        place = f"{domain.name(printed)}, to within {rounded_up(error, 2)}"
+        if domain.uncertain and error > _VISIBLE_SHIFT * domain.widths.min():
+            place = f"one for each value of the parameters, with {outward(domain, self.enclosure or ())}"
+        return {"equilibrium": place + "; that moves as [equilibrium] does" * bool(domain.shift)}
+
+
+def contracting_set(loop: LyapunovLoop, centre: ArrayLike, local: LocalArgument) -> Target:
+    return ellipsoid_target(loop, centre, local.metric, local.radius, trim.shift_of(loop.domain, local.trim))
 
 
 def inner(loop: LyapunovLoop, target: Target, local: LocalArgument, trap: float) -> Query:
-    """The polynomial B decreases on the inner set, outside the ellipsoid."""
-    factors = graph.concat([(loop.x - target.centre) * local.scale, 1.0])
-    degree = max(map(sum, local.exponents))
-    chosen = np.array(
-        [np.repeat(range(loop.n + 1), (*powers, degree - sum(powers))) for powers in local.exponents]
+    """The polynomial B decreases on the inner set, outside the ellipsoid or, with a trim, its middle."""
+    terms = monomials((target.unmoved - target.centre) * local.scale, local.exponents)
+    outside = target.excess + (1 - trim.ARRIVAL**2) if local.trim else target.excess
+    return loop.on_region(
+        "inner", loop.change(graph.matmul(local.coefficients, terms)), trap, excluded=outside
     )
-    monomials = reduce(Node.__mul__, (graph.take(factors, column) for column in chosen.T))
-    goal = loop.change(graph.matmul(local.coefficients, monomials))
-    return Query("inner", loop.variables, loop.domain.box, goal, loop.v, upper=trap, excluded=target.excess)
 
 
-def contraction(loop: LyapunovLoop, target: Target, local: LocalArgument) -> Iterator[Query]:
+def contraction(loop: LyapunovLoop, target: Target, local: LocalArgument) -> list[Query]:
     """On the ellipsoid, `LocalArgument`'s matrix has a negative, dominant diagonal: a query a row."""
     basis, metric, rate = np.array(local.basis), np.array(local.metric), graph.constant(local.rate)
-    for i, column in enumerate(basis.T):
-        image = loop.time.contraction(loop.x, loop.evolution, metric, rate, graph.constant(column))
-        row, others = graph.matmul(basis.T, image), np.delete(range(loop.n), i)
+    rows, stray = loop.time.contraction_matrix(loop.parts, metric, rate, basis, local.flow)
+    queries = [target.query("contraction:flow", stray)] if stray else []
+    for i, row in enumerate(rows):
+        others = np.delete(range(loop.n), i)
         excess = row[i] + graph.total(graph.absolute(graph.take(row, others))) if len(others) else row
-        yield Query(f"contraction:{i}", loop.variables, target.box, excess, excluded=-target.excess)
+        queries.append(target.query(f"contraction:{i}", excess))
+    return queries

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from certkit.claims import hypotheses
+from certkit.claims import hypotheses, rounding
 from certkit.claims.figures import in_full
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import LocalArgument, Matrix, Vector
@@ -41,18 +41,23 @@ class Claim(ABC):
     def queries(self, loop: LyapunovLoop, local: LocalArgument | None) -> list[Query]:
         """The claim is proved when `unmet_premise` finds nothing and a backend has shown each of these."""
         level, trap = loop.above(self.level), loop.below(self.trapping_level)
+        target = self.target(loop, local)
         return [
+            *rounding.queries(loop),
             hypotheses.defined(loop, level),
             *hypotheses.boundary(loop, level),
-            hypotheses.below_on_target(loop, self.target(loop, local), trap),
+            *target.stays_inside(),
+            hypotheses.below_on_target(loop, target, trap),
             *self.progress(loop, local),
         ]
 
     def unmet_premise(self, loop: LyapunovLoop, local: LocalArgument | None) -> str | None:
         """The hypotheses that are not queries."""
+        if not loop.is_enclosed:
+            return "nothing bounds the loop's flow or its rounding"
         if not self.trapping_level < self.level:
             return "the level is not above V on the target"
-        return None if self.target(loop, local).lies_inside(loop) else "the target leaves the box"
+        return None if self.target(loop, local).lies_inside else "the target leaves the box"
 
     @abstractmethod
     def target(self, loop: LyapunovLoop, local: LocalArgument | None) -> Target: ...
@@ -66,11 +71,10 @@ class Claim(ABC):
         """Of the set in which trajectories end, unless `enclosure` says more."""
         return self.trapping_level
 
-    def at_the_end(self, name: str, loop: LyapunovLoop, goal: Node) -> Query:
-        """That `goal` is negative wherever trajectories end."""
-        return Query(
-            name, loop.variables, loop.domain.box, goal, loop.v, upper=loop.above(self.trapping_level)
-        )
+    def at_the_end(self, name: str, loop: LyapunovLoop, goal: Node) -> list[Query]:
+        """That `goal`, which is convex in the state, is negative wherever trajectories end."""
+        level = loop.above(self.trapping_level)
+        return [loop.on_region(name, each, level) for each in (goal, *loop.between_samples(goal))]
 
     def terms(self, domain: Domain) -> dict[str, str]:
         """What the words of `outcome` stand for."""

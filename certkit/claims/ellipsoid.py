@@ -57,14 +57,17 @@ def half_widths(metric: Matrix, radius: float) -> Array:
 
 
 def is_exact_equilibrium(loop: ClosedLoop, centre: ArrayLike) -> bool:
-    """Whether the drift is exactly zero there, whatever the uncertain values, provided it is defined."""
-    drift = graph.substitute([loop.drift], {loop.x: graph.constant(centre)})[0]
+    """Whether the loop is exactly at rest there, whatever the uncertain values, provided it is defined."""
+    drift = graph.substitute([loop.rest], {loop.x: graph.constant(centre)})[0]
     return all(entry == 0 for entry in graph.exact_values(drift))
 
 
 def distance_to_equilibrium(loop: ClosedLoop, centre: Vector, local: LocalArgument) -> float:
-    """|drift(centre)|_P / rate, rounded up. Under uncertainty the centre must be the equilibrium itself."""
-    if loop.system.uncertain:
+    """|drift(centre)|_P / rate, rounded up.
+
+    Where the drift is not one known vector, it must be exactly zero.
+    """
+    if loop.system.uncertain or loop.time.is_enclosed:
         return 0.0 if is_exact_equilibrium(loop, centre) else math.inf
     from certkit.native.bounds import Bounds  # Reading a claim should not pay for numba.
 

@@ -9,8 +9,8 @@ from certkit.query import Query
 
 
 def defined(loop: LyapunovLoop, level: float) -> Query:
-    """V is defined on D, and the loop on R. A query's goal must be defined, and this one is then -1."""
-    return loop.on_region("defined", graph.total(0 * loop.evolution) - 1, level)
+    """V is defined on D, and the loop on R, where its enclosure holds. A query's goal must be defined."""
+    return loop.on_region("defined", graph.total(0 * loop.motion.end) + (loop.motion.excess or -1), level)
 
 
 def decrease_outside(loop: LyapunovLoop, ball: Target, level: float) -> Query:
@@ -30,12 +30,11 @@ def boundary(loop: LyapunovLoop, level: float) -> list[Query]:
 
 
 def below_on_target(loop: LyapunovLoop, target: Target, trap: float) -> Query:
-    return Query("target", loop.variables, target.box, loop.v - trap, excluded=-target.excess)
+    return target.query("target", loop.v - trap)
 
 
 def images_of_target(loop: LyapunovLoop, target: Target, trap: float) -> list[Query]:
-    images = loop.images(loop.v)
-    return [Query("image", loop.variables, target.box, v - trap, excluded=-target.excess) for v in images]
+    return [target.query("image", v - trap) for v in loop.images(loop.v)]
 
 
 def images_of_inner_set(loop: LyapunovLoop, trapping_level: float) -> list[Query]:

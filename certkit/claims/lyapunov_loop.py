@@ -12,6 +12,7 @@ from certkit.graph import Node
 from certkit.query import Query
 from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
+from certkit.system.time.bounds import LoopBounds
 
 MAX_VARIABLES = 64
 
@@ -19,7 +20,13 @@ MAX_VARIABLES = 64
 class LyapunovLoop(ClosedLoop):
     """`v` is V less its `layer`. `above` and `below` turn a level of V into one of `v`, rounded that way."""
 
-    def __init__(self, system: System, controller: Node | None, certificate: Certificate | None) -> None:
+    def __init__(
+        self,
+        system: System,
+        controller: Node | None,
+        certificate: Certificate | None,
+        bounds: LoopBounds | None = None,
+    ) -> None:
         if certificate is None:
             raise InputError(
                 "the model has no V; learn one with `certkit certify`, or give one with --lyapunov"
@@ -28,13 +35,16 @@ class LyapunovLoop(ClosedLoop):
             raise InputError(
                 f"{system.name!r} has over {MAX_VARIABLES} states and uncertain values; reduce it"
             )
-        super().__init__(system, controller)
-        self.layer = OutputLayer(certificate.value)
+        super().__init__(system, controller, bounds)
+        self.certificate, self.layer = certificate, OutputLayer(certificate.value)
         self.v, self.above, self.below = (
             self.layer.argument,
             self.layer.argument_above,
             self.layer.argument_below,
         )
+
+    def within(self, bounds: LoopBounds) -> LyapunovLoop:
+        return LyapunovLoop(self.system, self.controller, self.certificate, bounds)
 
     @cached_property
     def v_change(self) -> Node:

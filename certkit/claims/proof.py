@@ -2,11 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import TypeAlias
+
+from certkit.system.time.bounds import FlowBounds, LoopBounds
 
 Vector: TypeAlias = tuple[float, ...]
 Matrix: TypeAlias = tuple[Vector, ...]
+
+
+def frozen(rows: Iterable[Iterable[float]]) -> Matrix:
+    return tuple(tuple(map(float, row)) for row in rows)
+
+
+@dataclass(frozen=True)
+class Trim:
+    """Why, for each value of the parameters, the loop is at rest within `distance` of the centre.
+
+    The centre moves as the declared equilibrium does, and further by `coefficients` times the monomials with
+    these `exponents`, in parameters scaled to run from -1 to 1. `inverse` is about that of the loop's slopes.
+    """
+
+    distance: float
+    inverse: Matrix
+    exponents: tuple[tuple[int, ...], ...] = ()
+    coefficients: Matrix = ()
 
 
 @dataclass(frozen=True)
@@ -16,7 +37,8 @@ class LocalArgument:
     B = sum(coefficients[k] * prod((d * scale) ** exponents[k])) decreases on S outside the ellipsoid
     d' metric d <= radius**2, and on that ellipsoid the loop contracts at `rate`. That is, with P the metric
     and J any generalised Jacobian, M = PJ + J'P + 2 rate P (in discrete time, J'PJ - (1 - rate)**2 P) is
-    negative definite, because basis' M basis has a negative and strictly dominant diagonal.
+    negative definite, because basis' M basis has a negative and strictly dominant diagonal. In a sampled
+    loop, `flow` encloses J.
     """
 
     metric: Matrix
@@ -26,11 +48,15 @@ class LocalArgument:
     scale: Vector
     exponents: tuple[tuple[int, ...], ...]
     coefficients: Vector
+    flow: FlowBounds | None = None
+    trim: Trim | None = None
 
 
 @dataclass(frozen=True)
 class Proof:
     """What `backend` found: the `local` argument, and any `subdivisions`, a tree for each query.
+
+    `bounds` enclose the flow and the rounding of a loop that has those.
 
     >>> "decrease" in result.proof.subdivisions
     True
@@ -39,3 +65,4 @@ class Proof:
     backend: str
     subdivisions: dict[str, bytes]
     local: LocalArgument | None = None
+    bounds: LoopBounds = field(default_factory=LoopBounds)

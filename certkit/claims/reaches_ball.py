@@ -15,6 +15,8 @@ class ReachesBall(Claim):
     outcome = "reaches the ball. It may leave that, but not the final set"
 
     def unmet_premise(self, loop: LyapunovLoop, local: LocalArgument | None) -> str | None:
+        if loop.domain.shift:
+            return "the ball is fixed, but the equilibrium moves"
         return super().unmet_premise(loop, local) if self.eps else "it has no ball"
 
     def target(self, loop: LyapunovLoop, local: LocalArgument | None) -> Target:

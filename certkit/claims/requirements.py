@@ -18,17 +18,22 @@ def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
         return
     at_rest = (Axis("", graph.constant(value), graph.constant(value)) for value in system.equilibrium_state)
     axes = tuple(system.require.initial.get(index, axis) for index, axis in enumerate(at_rest))
-    box = loop.domain.with_states(box_of(axes))
-    for index, (asked, state) in enumerate(zip(axes, system.states, strict=True)):
-        if not (asked.low is state.low or box.outer[index, 0] >= whole[index, 0]):
-            yield Query("range", loop.variables, box, state.low - loop.x[index])
-        if not (asked.high is state.high or box.outer[index, 1] <= whole[index, 1]):
-            yield Query("range", loop.variables, box, loop.x[index] - state.high)
-    yield Query("initial", loop.variables, box, loop.v - loop.below(claim.level))
+    box, state, shift = loop.domain.with_states(box_of(axes)), loop.x, loop.domain.shift
+    moves = [bool(shift) and index not in system.require.initial for index in range(loop.n)]
+    if shift:
+        state += shift * moves
+    for index, (asked, axis) in enumerate(zip(axes, system.states, strict=True)):
+        if not (asked.low is axis.low or (box.outer[index, 0] >= whole[index, 0] and not moves[index])):
+            yield Query("range", loop.variables, box, axis.low - state[index])
+        if not (asked.high is axis.high or (box.outer[index, 1] <= whole[index, 1] and not moves[index])):
+            yield Query("range", loop.variables, box, state[index] - axis.high)
+    yield Query(
+        "initial", loop.variables, box, loop.domain.with_first(state, loop.v) - loop.below(claim.level)
+    )
 
 
 def settling(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
     """Trajectories end within the tolerances of the declared equilibrium."""
     for index, tolerance in loop.system.require.settle.items():
-        distance = graph.absolute(loop.x[index] - loop.system.equilibrium_state[index])
-        yield claim.at_the_end("settle", loop, distance - tolerance)
+        distance = graph.absolute(loop.x[index] - loop.system.rest_state[index])
+        yield from claim.at_the_end("settle", loop, distance - tolerance)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from certkit import graph
 from certkit.claims.claim import Claim
@@ -12,6 +15,7 @@ from certkit.system.domain import Axis
 from certkit.system.system import System
 
 Rows = list[tuple[str, str]]
+_FLOAT32 = "the controller is the float32 code of `certkit export --to c`, with its rounding"
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ def state_claim(system: System, claim: Claim, meets_requirements: bool = False) 
         # Under `solve`, the system's text does not show these values.
         declared = named(system.domain, system.equilibrium_state)
         terms["[require]"] = f"is met, about the declared equilibrium {declared}"
+        terms["[require]"] += ", as it moves with the measured parameters" * bool(system.domain.shift)
     sentence = f"Every trajectory from the region stays in it and {claim.outcome}."
     return Statement(sentence, terms, assumptions_of(system))
 
@@ -45,7 +50,9 @@ def assumptions_of(system: System) -> Rows:
     rows = [("time", system.time.words())]
     for axis in system.uncertain:
         how = system.time.disturbance_words if axis.varies else "constant"
-        rows.append(("for every", f"{_range(axis)}, {how}"))
+        rows.append(
+            ("for every", f"{_range(axis)}, {how}" + ", and known to the controller and V" * axis.measured)
+        )
     for place, names in system.nominal_uses.items():
         rows.append(
             ("nominal only", f"{place} sees the nominal value of {', '.join(names)}, not the true one")
@@ -53,28 +60,52 @@ def assumptions_of(system: System) -> Rows:
     if system.inputs:
         wiring = "; [policy] is not applied to it again" * system.policy.is_given
         limits = ", ".join(map(_range, system.inputs))
+        rows.append(("controller", f"reads {_readings(system)}, and is clipped to {limits}{wiring}"))
+    if system.delay:
+        pending = ", ".join(system.state_names[system.shown :])
         rows.append(
-            ("controller", f"reads the exact state without delay, and is clipped to {limits}{wiring}")
+            ("delay", f"each input acts {system.delay} sample(s) late, so the state includes {pending}")
         )
+    if system.memory:
+        kept = ", ".join(system.state_names[system.dynamics.size : system.shown])
+        rows.append(("memory", f"the state includes the controller's {kept}, which changes only at samples"))
     if confined := sorted({*system.simulation.wrap, *system.simulation.clip}):
         states = ", ".join(system.state_names[index] for index in confined)
         rows.append(("not used", f"[simulation]: the proof neither wraps nor clips {states}"))
-    return [*rows, ("arithmetic", "real numbers, with no rounding")]
+    return [*rows, ("arithmetic", _FLOAT32 if system.rounds else "real numbers, with no rounding")]
+
+
+def _readings(system: System) -> str:
+    readings = [graph.entry_of(system.sensors or system.x, k) for k in range(system.x.size)]
+    sensed = [name for k, name in enumerate(system.state_names) if readings[k] is not system.x[k]]
+    what = f"{', '.join(sensed)} through [sensors], and all else exactly" if sensed else "the exact state"
+    return what + " without delay" * (not system.delay)
+
+
+def with_measured(
+    system: System, rows: Sequence[Any] | None, values: Sequence[Any]
+) -> tuple[Any, ...] | None:
+    """An entry for each of `states` in the JSON. `values` has one for each uncertain quantity."""
+    return None if rows is None else (*rows, *(values[k] for k in system.domain.measured))
 
 
 def claim_fields(system: System | None, claim: Claim | None, meets_requirements: bool) -> dict[str, Any]:
     """The part of `--json` that says what is claimed, and of which system."""
-    eps = claim and claim.eps
+    eps, centre, enclosure = (claim.eps, claim.centre, claim.enclosure) if claim else (None, None, None)
+    if system and system.domain.measured:
+        nominal = system.domain.with_nominal(np.empty((1, 0)))[0].tolist()
+        centre = with_measured(system, centre, nominal)
+        enclosure = with_measured(system, enclosure, [(value, value) for value in nominal])
     return {
         "claim": claim and claim.kind,
         "statement": system and claim and str(state_claim(system, claim, meets_requirements)),
         "level": claim and claim.level,
         "trapping_level": claim and claim.trapping_level,
-        "equilibrium": claim and claim.centre,
-        "equilibrium_enclosure": claim and claim.enclosure,
+        "equilibrium": centre,
+        "equilibrium_enclosure": enclosure,
         "eps": eps[0] if eps and len(set(eps)) == 1 else eps,
         "system": system and system.name,
-        "states": system and system.state_names,
+        "states": system and system.model_input_names,
         "uncertain": system and [axis.name for axis in system.uncertain],
         "time_model": system and system.time.kind,
     }

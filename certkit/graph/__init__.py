@@ -3,7 +3,7 @@
 In the examples, `x` is a state of two entries, and `value` evaluates a graph at x = (3, 4).
 """
 
-from certkit.graph.derivative import gradient, jacobian, pull_back, push_forward
+from certkit.graph.derivative import gradient, gradients, jacobian, pull_back, push_forward
 from certkit.graph.evaluate import evaluate
 from certkit.graph.exact import exact_values
 from certkit.graph.node import (
@@ -15,11 +15,15 @@ from certkit.graph.node import (
     as_node,
     concat,
     constant,
+    depending_on,
     dot,
+    entry_of,
+    free,
     matmul,
     quadratic_form,
     rational,
     substitute,
+    sum_of,
     take,
     topological,
     total,
@@ -40,6 +44,7 @@ from certkit.graph.operators import (
     exp,
     log,
     maximum,
+    mean,
     minimum,
     relu,
     sigmoid,
@@ -70,17 +75,22 @@ __all__ = [
     "concat",
     "constant",
     "cos",
+    "depending_on",
     "dot",
     "elu",
+    "entry_of",
     "erf",
     "evaluate",
     "exact_values",
     "exp",
+    "free",
     "gradient",
+    "gradients",
     "jacobian",
     "log",
     "matmul",
     "maximum",
+    "mean",
     "minimum",
     "pull_back",
     "push_forward",
@@ -93,6 +103,7 @@ __all__ = [
     "softplus",
     "sqrt",
     "substitute",
+    "sum_of",
     "take",
     "tan",
     "tanh",

@@ -42,6 +42,8 @@ def evaluate_node(library: Any, node: Node, args: Sequence[Any]) -> Any:
     match node.op:
         case "variable":
             raise ValueError(f"no value for the variable {node.data}")
+        case "free":
+            return library.asarray(np.zeros(node.size))
         case "constant":
             return library.asarray(node.data)
         case "rational" | "pi":

@@ -48,7 +48,7 @@ def _entries(node: Node, args: list[list[Exact]]) -> list[Exact]:
             return [Fraction(value) if math.isfinite(value) else None for value in node.data.tolist()]
         case "rational":
             return [node.data]
-        case "variable" | "pi":
+        case "variable" | "free" | "pi":
             return [None] * node.size
         case "take":
             return [args[0][index] for index in node.data]

@@ -6,6 +6,7 @@ Nothing here simplifies or folds: either would change the function, or where it 
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import weakref
@@ -45,7 +46,7 @@ class Node:
         if node is None:
             node = super().__new__(cls)
             node.op, node.args, node.size, node.data = op, args, size, data
-            node.is_constant = op != "variable" and all(arg.is_constant for arg in args)
+            node.is_constant = op not in ("variable", "free") and all(arg.is_constant for arg in args)
             _interned[key] = node
         return node
 
@@ -104,6 +105,11 @@ class Node:
 
 def variable(name: str, size: int) -> Node:
     return Node("variable", (), size, name)
+
+
+def free(tag: str, size: int) -> Node:
+    """Any values from -1 to 1. A query holds for all of them; in floating point they are zero."""
+    return Node("free", (), size, tag)
 
 
 def _reals(values: Any) -> Array:
@@ -206,6 +212,18 @@ def take(source: Node, indices: Iterable[int]) -> Node:
     return Node("take", (source,), len(chosen), chosen)
 
 
+def entry_of(vector: Node, index: int) -> Node:
+    """`vector[index]`, without the other entries of any vector that it was only put into."""
+    while vector.op in ("take", "concat"):
+        if vector.op == "take":
+            vector, index = vector.args[0], vector.data[index]
+            continue
+        parts = iter(vector.args)
+        while index >= (vector := next(parts)).size:
+            index -= vector.size
+    return constant(vector.data[index]) if vector.op == "constant" else vector[index]
+
+
 def concat(parts: Iterable[Operand]) -> Node:
     """The `parts`, one after another.
 
@@ -251,6 +269,10 @@ def total(vector: Node) -> Node:
     [7.0]
     """
     return vector if vector.size == 1 else matmul(np.ones(vector.size), vector)
+
+
+def sum_of(terms: Iterable[Node]) -> Node:
+    return functools.reduce(Node.__add__, terms)
 
 
 def dot(left: Operand, right: Operand) -> Node:
@@ -299,6 +321,15 @@ def topological(outputs: Iterable[Node]) -> list[Node]:
             else:
                 done[stack.pop()] = None
     return list(done)
+
+
+def depending_on(sources: Iterable[Node], outputs: Iterable[Node]) -> set[Node]:
+    """`sources`, and the nodes of `outputs` that are computed from them."""
+    found = set(sources)
+    for node in topological(outputs):
+        if any(arg in found for arg in node.args):
+            found.add(node)
+    return found
 
 
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Operand]) -> list[Node]:

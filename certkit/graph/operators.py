@@ -25,15 +25,11 @@ class Operator:
 
     arity: int
     value: Callable[..., Any]
-    partials: Callable[..., tuple[Operand, ...]] | None
+    partials: Callable[..., tuple[Operand, ...]]
     expansion: Callable[..., Node] | None = None
     symbolic: Callable[..., Any] | None = None
     onnx: str | None = None
-
-    @property
-    def internal(self) -> bool:
-        """Whether it only arises in derivatives. Some of those jump, so no model may contain one."""
-        return self.partials is None
+    internal: bool = False  # It only arises in proofs. Some of those jump, so no model may contain one.
 
 
 def _unary(op: str) -> Callable[[Operand], Node]:
@@ -49,6 +45,14 @@ sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "aco
 exp, log, sqrt, tanh, sigmoid, erf = map(_unary, ("exp", "log", "sqrt", "tanh", "sigmoid", "erf"))
 relu, elu, softplus, absolute, sign = map(_unary, ("relu", "elu", "softplus", "abs", "sign"))
 _step, _tanh_slope, _square, _reciprocal = map(_unary, ("step", "tanh_slope", "square", "reciprocal"))
+
+
+def mean(x: Node) -> Node:
+    """Any average of `x` over values of the free nodes that occur nowhere else.
+
+    An enclosure is linear in its errors, so it holds such averages too, and `mean` is the identity to it.
+    """
+    return apply("mean", x)
 
 
 def minimum(a: Operand, b: Operand) -> Node:
@@ -143,6 +147,12 @@ def _expand_where(_: Node, test: Node, positive: Node, otherwise: Node) -> Node:
 
 def _arcsine_slope(x: Node) -> Node:
     return 1 / sqrt(1 - x**2)
+
+
+def _internal(
+    value: Callable[..., Any], slope: Callable[..., Node], symbolic: Callable[..., Any]
+) -> Operator:
+    return Operator(1, value, lambda y, x: (slope(y, x),), symbolic=symbolic, internal=True)
 
 
 OPERATORS: dict[str, Operator] = {
@@ -292,21 +302,26 @@ OPERATORS: dict[str, Operator] = {
         expansion=_expand_where,
         symbolic=lambda s, test, a, b: s.Piecewise((a, test > 0), (b, True)),
     ),
-    # The generalised derivative of relu: at zero it stands for every value from 0 to 1.
-    "step": Operator(1, lambda m, x: 0.5 + 0.5 * m.sign(x), None, symbolic=lambda s, x: s.Heaviside(x)),
-    "tanh_slope": Operator(
-        1, lambda m, x: 1 - m.tanh(x) ** 2, None, symbolic=lambda s, x: 1 - s.tanh(x) ** 2
+    # The generalised derivative of relu: at zero it stands for every value from 0 to 1, and has no
+    # derivative.
+    "step": _internal(
+        lambda m, x: 0.5 + 0.5 * m.sign(x), lambda y, x: 0 * sign(x), lambda s, x: s.Heaviside(x)
     ),
-    "signed_power": Operator(
-        1,
-        value=lambda m, x, p: m.sign(x) * m.abs(x) ** float(p),
-        partials=None,
-        symbolic=lambda s, x, p: s.Max(x, 0) ** s.Rational(p) - s.Max(-x, 0) ** s.Rational(p),
+    "tanh_slope": _internal(
+        lambda m, x: 1 - m.tanh(x) ** 2, lambda y, x: -2 * tanh(x) * y, lambda s, x: 1 - s.tanh(x) ** 2
     ),
-    "square": Operator(1, lambda m, x: x * x, None, symbolic=lambda s, x: x**2),
-    "reciprocal": Operator(1, lambda m, x: 1 / x, None, symbolic=lambda s, x: 1 / x),
-    "saturate": Operator(
-        1, lambda m, x: m.clip(x, -1, 1), None, symbolic=lambda s, x: s.Min(s.Max(x, -1), 1)
+    "signed_power": _internal(
+        lambda m, x, p: m.sign(x) * m.abs(x) ** float(p),
+        lambda y, x: y.data * y / x,
+        lambda s, x, p: s.Max(x, 0) ** s.Rational(p) - s.Max(-x, 0) ** s.Rational(p),
     ),
+    "square": _internal(lambda m, x: x * x, lambda y, x: 2 * x, lambda s, x: x**2),
+    "reciprocal": _internal(lambda m, x: 1 / x, lambda y, x: -_square(y), lambda s, x: 1 / x),
+    "saturate": _internal(
+        lambda m, x: m.clip(x, -1, 1),
+        lambda y, x: _step(1 - absolute(x)),
+        lambda s, x: s.Min(s.Max(x, -1), 1),
+    ),
+    "mean": Operator(1, lambda m, x: x, lambda y, x: (1,), lambda y, x: x, internal=True),
 }
 ARITIES.update({name: operator.arity for name, operator in OPERATORS.items()})

@@ -14,6 +14,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from certkit import graph
+from certkit.errors import InputError
 from certkit.graph import OPERATORS, Node
 from certkit.graph.node import as_matrix
 
@@ -130,6 +131,8 @@ class _Exporter:
         match node.op:
             case "variable":
                 raise ValueError(f"no names for the variable {node.data}")
+            case "free":
+                raise InputError("sampled loops and float32 have no exact formula; use the native backend")
             case "constant":
                 return [sympy.Rational(*value.as_integer_ratio()) for value in node.data.tolist()]
             case "rational":

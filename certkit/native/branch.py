@@ -31,7 +31,9 @@ from certkit.graph.compiled.lanes import (
 from certkit.graph.compiled.program import Indices, Program
 from certkit.native.adjoint import remainder
 from certkit.native.enclosure import (
+    LINEAR,
     MIDDLE,
+    QUADRATIC,
     RADIUS,
     TERMS,
     UP,
@@ -56,6 +58,8 @@ _THINNEST, _LEAST_NORMAL = 2.0**-46, sys.float_info.min
 # Every so many levels the widest side is split if it is this much wider, so that no variable starves.
 _FAIR_TURN, _FAIR_RATIO = 8, 64.0
 _OPEN = float(SPLIT)
+# No split narrows free values. A box blocks the level once its goal varies by this share of its remainder.
+_FUTILE = 0.02
 
 
 @kernel
@@ -103,8 +107,11 @@ def _score_variation(m: Machine, scores: Vecs, a: Vecs, b: Vecs, weight: Vec, li
 @kernel
 def _judge(
     m: Machine, outputs: Indices, ends: Indices, lower: float, level: float, scores: Vecs
-) -> tuple[Vec, Vec, Vec, Vec]:
-    """Each box's verdict, LEAST and LOOSENESS, and a bound on the band at its centre if that violates."""
+) -> tuple[Vec, Vec, Vec, Vec, Vec]:
+    """Each box's verdict, LEAST and LOOSENESS, and a bound on the band at its centre if that violates.
+
+    The last is that bound again if the remainder alone keeps the box open.
+    """
     band, goal = m.memory + outputs[0] * m.stride, m.memory + outputs[1] * m.stride
     outside, band_scores = m.memory + outputs[2] * m.stride, scores + m.n
     zero, one = splat(0.0), splat(1.0)
@@ -125,8 +132,10 @@ def _judge(
     verdict = select(most_outside < 0.0, EXCLUDED, verdict)
 
     centre = _at_centre(m, band)
-    violates = (_at_centre(m, goal) >= slack) & (_at_centre(m, outside) >= outside[RADIUS])
-    violation = select(violates & (centre - band_slack >= lower), centre + band_slack, math.inf)
+    counts = (_at_centre(m, outside) >= outside[RADIUS]) & (centre - band_slack >= lower)
+    blocking = select(counts, centre + band_slack, math.inf)
+    violation = select(_at_centre(m, goal) >= slack, blocking, math.inf)
+    futile = (_at_centre(m, goal) + slack >= 0.0) & (goal[LINEAR] + goal[QUADRATIC] < _FUTILE * slack)
 
     # Each way to discharge the box votes for a side, the more strongly the closer it came.
     at_centre, beyond = _at_centre(m, goal), max(centre - level, lower - centre)
@@ -149,7 +158,13 @@ def _judge(
     _scale_to(m.n, outside_scores, by_exclusion)
     for i in range(m.n):
         scores[i] += band_scores[i] + outside_scores[i]
-    return verdict, select(least > -math.inf, least, -math.inf), looseness, violation
+    return (
+        verdict,
+        select(least > -math.inf, least, -math.inf),
+        looseness,
+        violation,
+        select(futile, blocking, violation),
+    )
 
 
 @kernel
@@ -188,6 +203,7 @@ def search(
     height: int,
     widths: Array,
     levels: tuple[float, float, float, float],
+    futile_depth: float,
     order: int,
     first_number: int,
     log: Indices,
@@ -196,8 +212,9 @@ def search(
     """Works until the stack is empty, `log` is full or the level is below the floor.
 
     `levels` is (lower, level, floor, gap). The level drops below any box that cannot be discharged, whose
-    centre goes to `suspect`. `log` gets each box's ORIGIN and verdict. Returns the stack's height, the number
-    of boxes, and the level. The stack needs room for 2 * len(log) more rows.
+    centre goes to `suspect`, and from `futile_depth` on, below any that its remainder alone keeps open. `log`
+    gets each box's ORIGIN and verdict. Returns the stack's height, the number of boxes, and the level. The
+    stack needs room for 2 * len(log) more rows.
     """
     m, n = machine_of(program, memory), program.inputs
     lower, level, floor, gap = levels
@@ -218,7 +235,7 @@ def search(
         set_box(m, ends)
         enclose(m, start, len(program.code))
         start = program.prologue
-        verdicts, leasts, looseness, violations = _judge(
+        verdicts, leasts, looseness, violations, doubts = _judge(
             m, program.outputs, program.ends, lower, level, scores
         )
         for place in range(count):
@@ -226,7 +243,8 @@ def search(
             least = max(lane(leasts, place), box[LEAST])
             if verdict == SPLIT:
                 side = _choose_side(n, box, widths, scores, place)
-                blocked_at = lane(violations, place) if side >= 0 else least
+                blocking = lane(doubts if box[DEPTH] >= futile_depth else violations, place)
+                blocked_at = blocking if side >= 0 else least
                 if blocked_at <= level:
                     level = blocked_at - max(gap, 4 * UNIT * abs(blocked_at), TINY)
                     for i in range(n):

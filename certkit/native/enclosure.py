@@ -225,7 +225,8 @@ def enclose(m: Machine, start: int, stop: int) -> None:
                 if opcode == op.CONSTANT:
                     y[MIDDLE] = splat(m.numbers[row[op.NUMBERS] + i])
                     rounding = fma(abs(y[MIDDLE]), 2 * UNIT, TINY)
-                    y[ERROR] = y[RADIUS] = rounding * (1.0 if row[op.COLUMNS] else 0.0)
+                    doubt = rounding * (1.0 if row[op.COLUMNS] else 0.0)
+                    y[ERROR] = y[RADIUS] = doubt + (1.0 if row[op.COLUMNS] == op.FREE else 0.0)
                     continue
                 a = m.memory + m.operands[row[op.FIRST] + i] * m.stride
                 b = m.memory + m.operands[row[op.SECOND] + i] * m.stride

@@ -17,7 +17,7 @@ from certkit.store import records
 from certkit.system.load import parse_system
 from certkit.system.system import System
 
-FORMAT = "1"
+FORMAT, _READABLE = "2", ("1", "2")  # Format 1 lacks only some fields of a proof.
 _PREFIX = "certkit."
 
 
@@ -27,7 +27,7 @@ def describe(model: Model, proof: Proof | None) -> dict[str, str]:
         "format": FORMAT,
         "wired": "true",
         "system": system.text,
-        "states": json.dumps(system.state_names),
+        "states": json.dumps(system.model_input_names),
         "inputs": json.dumps(system.input_names),
     }
     if model.certificate:
@@ -52,7 +52,7 @@ class Metadata:
                     raise self._damaged(key)
                 self._fields[key] = entry.value
         self.wired = bool(self._fields)
-        if self.wired and (version := self._field("format")) != FORMAT:
+        if self.wired and (version := self._field("format")) not in _READABLE:
             raise InputError(f"{path} is in format {quoted(version)}, and this is {FORMAT}; upgrade certkit")
         if self.wired and self._field("wired") != "true":
             raise self._damaged("wired")
@@ -63,7 +63,7 @@ class Metadata:
         return parse_system(self._field("system"), f"{self._path} (embedded system)", stored=True)
 
     def check_names(self, system: System) -> None:
-        for key, names in (("states", system.state_names), ("inputs", system.input_names)):
+        for key, names in (("states", system.model_input_names), ("inputs", system.input_names)):
             if self.wired and (stored := self._json(key)) != names:
                 raise InputError(
                     f"{self._path} was made for the {key} {quoted(stored)}, but {system.name!r} has {names}; "

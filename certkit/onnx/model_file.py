@@ -30,22 +30,27 @@ def read_model(
 ) -> Model:
     """The model in a file. `system` replaces its system, and the file `lyapunov` its V."""
     tracer, metadata = _open(path)
-    plant = metadata.system() if system is None else load_system(system)
+    plant = metadata.system() if system is None or metadata.wired else load_system(system)
     metadata.check_names(plant)
-    if metadata.wired and system is not None and plant.policy.is_given:
-        metadata.system().require_same_wiring(plant, str(path))
+    model = _read(tracer, metadata, plant, with_v=lyapunov is None)
+    if metadata.wired and system is not None:
+        model = model.on(load_system(system), str(path))
+    return replace(model, certificate=read_lyapunov(lyapunov, model.system)) if lyapunov else model
+
+
+def _read(tracer: Tracer, metadata: Metadata, plant: System, with_v: bool) -> Model:
     output = _policy_output(tracer, plant, metadata.wired)
     controller = None if output is None else _controller(tracer, output, plant, metadata.wired)
-    if lyapunov is not None:
-        return Model(plant, controller, read_lyapunov(lyapunov, plant))
-    if output is not None and "V" not in tracer.outputs:
+    if not with_v or (output is not None and "V" not in tracer.outputs):
         return Model(plant, controller, None)
     # V sees the observation only where it shares an input with a policy that does.
     shared = output is not None and set(inputs_of(tracer, output)) & set(inputs_of(tracer, "V"))
     argument = wiring.observation_of(plant) if shared and not metadata.wired else wiring.state_of(plant)
     claim = metadata.claim()
     if claim and len(claim.centre) != plant.x.size:
-        raise InputError(f"{path}: its claim is about {len(claim.centre)} states; write the file again")
+        raise InputError(
+            f"{tracer.path}: its claim is about {len(claim.centre)} states; write the file again"
+        )
     return Model(plant, controller, _certificate(tracer, metadata, argument), claim)
 
 
@@ -72,7 +77,8 @@ def write_model(model: Model, path: PathLike, *, proof: Proof | None = None, ove
         outputs["V"] = model.certificate.value
     if not outputs:
         raise InputError(f"{path}: the model has neither a controller nor a V to write; run certkit certify")
-    message = build_message(model.system.x, outputs)
+    whole, graphs = model.system.domain.of_model_input(list(outputs.values()))
+    message = build_message(whole, dict(zip(outputs, graphs, strict=True)))
     helper.set_model_props(message, describe(model, proof))
     if proof and message.ByteSize() > MAX_FILE_BYTES:
         helper.set_model_props(message, describe(model, replace(proof, subdivisions={})))

@@ -10,7 +10,7 @@ from certkit.system.system import System
 
 def state_of(system: System) -> tuple[Node, str]:
     """The state, and words for it."""
-    return system.x, f"the {system.x.size} state(s) of {system.name!r}"
+    return system.model_input, f"the {system.model_input.size} state(s) of {system.name!r}"
 
 
 def observation_of(system: System) -> tuple[Node, str]:
@@ -24,6 +24,11 @@ def observation_of(system: System) -> tuple[Node, str]:
 def controller_from(output: Node, system: System, origin: str) -> Node:
     """The plant's inputs, before clipping, given the network's output."""
     action = system.policy.action
+    if system.policy.formula:
+        raise InputError(
+            f"{origin} is never used, since action under [policy] of {system.name!r} is a whole controller; "
+            "write y[0] there, or leave out the network"
+        )
     if action is None:
         return checked_controller(output, system, origin)
     reads = [node for node in graph.topological([action]) if node.op == "variable" and node.data == "y"]

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from certkit.claims import Claim
 from certkit.claims.proof import LocalArgument
 from certkit.graph import Array
+from certkit.native.bounds import Bounds
 from certkit.query import Query
 from certkit.search.falsifier import Witness
 from certkit.system.loop import ClosedLoop
@@ -19,6 +22,7 @@ _FAILURES = {
     "image": "one step leaves the level set",
     "inner": "no polynomial was found that decreases",
     "contraction": "the loop does not contract",
+    "inside": "the equilibrium is too near the edge of the box",
     "range": "the box misses the required initial state",
     "initial": "the region misses the required initial state",
     "settle": "the final set is wider than required",
@@ -31,6 +35,14 @@ _DOUBTS = {
     "decrease": "the decrease of V is too slight to decide",
     "boundary": "the flow runs along the edge of the box",
 }
+_DOUBTS_OF_ENCLOSURES = {
+    "defined": "the loop is not defined, or its flow over a sample could not be enclosed,",
+    "decrease": "V is not shown to decrease",
+    "boundary": "the loop may leave the box",
+    "image": "one step may leave the level set",
+}
+_OF_THE_MOTION = ("decrease", "boundary", "image", "inner", "settle")
+_NEIGHBOURHOOD = 1e-6  # Of the box. A witness on a face or on the ball's edge stands for states this near.
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,15 @@ class Attempt:
         return self.obstacle.witness if self.obstacle else None
 
 
+def is_real(loop: ClosedLoop, witness: Witness) -> bool:
+    """Whether the loop itself fails there, and not merely an enclosure of it, or one that does not hold."""
+    if not (witness.is_certain and loop.motion.excess and witness.query.condition in _OF_THE_MOTION):
+        return witness.is_certain
+    reach = _NEIGHBOURHOOD * np.ptp(loop.domain.box.outer, axis=1)[None]
+    found = Bounds(loop.variables, [loop.motion.excess])(witness.point - reach, witness.point + reach)
+    return bool(found.high[0, 0] < 0)
+
+
 def refutation(loop: ClosedLoop, witness: Witness, remark: str = "") -> Attempt:
     obstacle = Obstacle(witness.query, witness)
     return Attempt(describe(loop, obstacle) + remark, obstacle=obstacle, refuted=True)
@@ -83,7 +104,9 @@ def describe(loop: ClosedLoop, obstacle: Obstacle) -> str:
     condition = obstacle.query.condition
     if obstacle.timed_out:
         return f"time ran out on the {condition} condition; a longer --timeout may prove more"
-    if obstacle.witness:
+    if obstacle.witness and is_real(loop, obstacle.witness) and condition in _FAILURES:
         return f"{_FAILURES[condition]} at {loop.domain.name(obstacle.witness.point)}"
     doubt = _DOUBTS.get(condition, f"the {condition} condition could not be decided")
-    return doubt if obstacle.suspect is None else f"{doubt} near {loop.domain.name(obstacle.suspect)}"
+    if not loop.is_exact:
+        doubt = _DOUBTS_OF_ENCLOSURES.get(condition, doubt)
+    return doubt if obstacle.place is None else f"{doubt} near {loop.domain.name(obstacle.place)}"

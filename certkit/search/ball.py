@@ -33,7 +33,9 @@ _OTHER_SIZES = np.geomspace(1e-4, 1e4, 81)  # Multiples of a ball that fails, fr
 def attempts(finder: LevelFinder, eps: Vector, level: float | None) -> Iterator[Attempt]:
     loop, centre = finder.loop, finder.loop.system.equilibrium_state
     ball = ball_target(loop, centre, eps)
-    if not ball.lies_inside(loop):
+    if loop.domain.shift:
+        raise InputError(f"the equilibrium of {loop.system.name!r} moves, but a ball does not; leave out eps")
+    if not ball.lies_inside:
         raise InputError(
             f"the ball of eps about the equilibrium leaves the box of {loop.system.name!r}; use a smaller eps"
         )
@@ -60,7 +62,7 @@ def attempts(finder: LevelFinder, eps: Vector, level: float | None) -> Iterator[
     if attempt.claim or not attempt.obstacle:
         yield replace(attempt, least_trap=least_trap, ceiling=witness.most if witness else np.inf)
         return
-    always = witness if witness and witness.most <= least_trap else None
+    always = witness if witness and witness.most <= least_trap and loop.is_exact else None
     if always := always or _violation_on_edge(loop, ball, eps, decrease, attempt.obstacle):
         advice = _advice(loop, samples, np.array(eps), always)
         yield refutation(loop, always, f", inside every region that holds the ball; {advice}")

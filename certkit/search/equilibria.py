@@ -51,23 +51,37 @@ def find_equilibria(loop: ClosedLoop, starts: Array) -> list[Equilibrium]:
     return found
 
 
+class RestPoints:
+    """Where the real loop is at rest, for the uncertain values of each start."""
+
+    def __init__(self, loop: ClosedLoop) -> None:
+        self._n, self._extra = loop.n, (0, len(loop.domain.uncertain))
+        self.widths = np.pad(loop.domain.widths, self._extra)
+        self._rest = Function(loop.variables, [loop.rest])
+        self._jacobian = Function(loop.variables, [graph.jacobian(loop.rest, loop.x)])
+
+    def from_starts(self, points: Array) -> tuple[Array, np.ndarray]:
+        return find_roots(self._rest, self._slopes, points, self.widths)
+
+    def inverse_slopes(self, point: Array) -> Array:
+        return np.linalg.pinv(np.nan_to_num(self._slopes(point[None])[0, :, : self._n], posinf=0, neginf=0))
+
+    def _slopes(self, points: Array) -> Array:
+        return np.pad(self._jacobian(points).reshape(-1, self._n, self._n), ((0, 0), (0, 0), self._extra))
+
+
 def enclose_equilibrium(loop: ClosedLoop, point: Array) -> tuple[Array, Array] | None:
     """The ends of a tiny box that surely holds an equilibrium, for the point's uncertain values.
 
     By Miranda's theorem, one lies where each entry of a multiple of the drift changes sign between two faces.
+    A loop that rounds is not continuous, and may have none.
     """
-    n, widths = loop.n, np.pad(loop.domain.widths, (0, len(point) - loop.n))
-    drift, jacobian = (Function(loop.variables, [output]) for output in (loop.drift, loop.jacobian))
-
-    def slopes(points: Array) -> Array:
-        matrices = loop.time.drift_jacobian(jacobian(points).reshape(-1, n, n))
-        return np.pad(matrices, ((0, 0), (0, 0), (0, len(point) - n)))
-
-    (root,), (converged,) = find_roots(drift, slopes, point[None], widths)
-    if not converged:
+    rests = RestPoints(loop)
+    n, widths, inner = loop.n, rests.widths, loop.domain.box.inner
+    (root,), (converged,) = rests.from_starts(point[None])
+    if loop.system.rounds or not converged:
         return None
-    inverse = np.linalg.pinv(np.nan_to_num(slopes(root[None])[0, :, :n], posinf=0, neginf=0))
-    bounds, inner = Bounds(loop.variables, [graph.matmul(inverse, loop.drift)]), loop.domain.box.inner
+    bounds = Bounds(loop.variables, [graph.matmul(rests.inverse_slopes(root), loop.rest)])
     faces = np.eye(n, len(point), dtype=bool)
     for size in _ENCLOSURE_SIZES:
         low, high = root - size * widths, root + size * widths

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from certkit import graph
-from certkit.graph import Array
+from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds
 from certkit.query import Query
@@ -19,20 +20,27 @@ _STARTS, _TRIALS, _STEPS = 3, 32, 24
 
 @dataclass(frozen=True)
 class Witness:
-    """A point at which a query's goal is certainly not negative. Its band value is in [least, most]."""
+    """A point at which a query's goal cannot be shown to be negative. Its band value is in [least, most].
+
+    It `is_certain` if the goal is not negative there, whatever its free values.
+    """
 
     query: Query
     point: Array
     least: float
     most: float
+    is_certain: bool = True
 
 
 class Falsifier:
-    def __init__(self, query: Query) -> None:
-        self.query = query
+    """It takes any free values at their worst, or with `surely` at their best."""
+
+    def __init__(self, query: Query, *, surely: bool = False) -> None:
+        self.query, self._rng = query, np.random.default_rng(0)
         self._outputs = [query.band, query.goal, query.excluded or graph.constant(1.0)]
-        self._function = Function(query.variables, self._outputs)
-        self._rng = np.random.default_rng(0)
+        goal = _at_extreme(query.goal, -1.0 if surely else 1.0)
+        self._takes_doubts = goal is not query.goal and not surely
+        self._function = Function(query.variables, [query.band, goal, self._outputs[2]])
 
     def values(self, points: Array) -> tuple[Array, Array]:
         """The band and the goal. The goal is -inf at points outside the query's set."""
@@ -76,11 +84,12 @@ class Falsifier:
         low, high = np.where(solid, inside, outer_low), np.where(solid, inside, outer_high)
         found = Bounds(query.variables, self._outputs)(low, high)
         band_least, band_most = found.low[:, 0], found.high[:, 0]
-        confirmed = (
-            (found.low[:, 1:] >= 0).all(axis=1) & (band_least >= query.lower) & (band_most <= query.upper)
-        )
-        for k in np.flatnonzero(confirmed):
-            return Witness(query, 0.5 * low[k] + 0.5 * high[k], float(band_least[k]), float(band_most[k]))
+        certain = found.low[:, 1] >= 0
+        fails = np.isfinite(found.high[:, 1]) & (found.high[:, 1] >= 0) if self._takes_doubts else certain
+        counts = (found.low[:, 2] >= 0) & (band_least >= query.lower) & (band_most <= query.upper)
+        for k in np.flatnonzero(fails & counts):
+            point = 0.5 * low[k] + 0.5 * high[k]
+            return Witness(query, point, float(band_least[k]), float(band_most[k]), bool(certain[k]))
         return None
 
     def _descend(self, points: Array, sign: float) -> Array:
@@ -114,3 +123,12 @@ class Falsifier:
         behind = points[ranked[:: max(1, len(ranked) // 3)]][:, None]
         retreats = leader + np.geomspace(1e-9, 1e-3, 3)[:, None] * (behind - leader)
         return np.vstack([leader, *retreats.swapaxes(0, 1), *trail[::-1], *behind])
+
+
+@lru_cache(maxsize=32)
+def _at_extreme(goal: Node, sign: float) -> Node:
+    """To first order in its free values."""
+    free = [node for node in graph.topological([goal]) if node.op == "free"]
+    if not free:
+        return goal
+    return goal + sign * graph.total(graph.absolute(graph.concat(graph.gradients(goal, free))))

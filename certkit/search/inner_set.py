@@ -50,7 +50,9 @@ def attempts(finder: LevelFinder, level: float | None) -> Iterator[Attempt]:
         yield Attempt(
             f"the equilibrium {loop.domain.name(stable.state)} is on a face of the box; widen the box"
         )
-    elif system.uncertain and not common:
+    elif system.rounds or (system.uncertain and not common):
+        if stable and not (system.rounds or loop.domain.is_disturbed):
+            yield from _Search(finder, level, stable.state, stable).attempts()
         yield from _Search(finder, level, stable.state if stable else lowest, None).attempts()
     elif stable:
         yield from _Search(finder, level, stable.state, stable).attempts()
@@ -93,8 +95,8 @@ class _Search:
             points.append(sampling.at_all_scales(self._centre, loop.domain, 8000, samples.rng, _FINEST_SCALE))
         band, change = self._anywhere.values(np.vstack(points))
         self._violations = np.vstack(points)[change >= 0]
-        # V does not decrease at an equilibrium either, and the first sample is the centre.
-        heights = loop.layer.value(np.append(band[change >= 0], samples.values[0])) - self._least
+        # V does not decrease at an equilibrium either.
+        heights = loop.layer.value(np.append(band[change >= 0], samples.at_centre)) - self._least
         heights = np.maximum(heights, heights[-1])
         if level is None:
             yield from map(self._try_shares, find_gaps(heights, self._height(ceiling)))
@@ -114,6 +116,9 @@ class _Search:
         loop, inside = self._loop, self._loop.below(level)
         at_centre = hypotheses.below_on_target(loop, point_target(loop, self._centre), loop.above(level))
         witness = self._edge if self._edge and self._edge.most <= inside else None
+        if witness and not witness.is_certain:
+            falsifier = Falsifier(replace(witness.query, upper=inside), surely=True)
+            witness = falsifier.any_violation(falsifier.samples(falsifier.around(witness.point)))
         witness = witness or violation_at_level(loop, level, violations)
         if witness := witness or Falsifier(at_centre).confirm(self._samples.points[:1]):
             return refutation(loop, witness)
@@ -172,6 +177,7 @@ class _Search:
                 level is not None
                 and witness.query.condition == "boundary"
                 and witness.most <= loop.below(level)
+                and witness.is_certain
             ):
                 return refutation(loop, witness)
             around = np.vstack([self._anywhere.around(witness.point), witness.point])
@@ -197,7 +203,8 @@ class _Search:
         trap, top = loop.below(trapping_level), self._top if level is None else loop.above(level)
         first = [hypotheses.defined(loop, loop.above(trapping_level))]
         if self._local is None:
-            first.append(hypotheses.below_on_target(loop, point_target(loop, self._centre), trap))
+            centre = point_target(loop, self._centre)
+            first += [*centre.stays_inside(), hypotheses.below_on_target(loop, centre, trap)]
         first += hypotheses.images_of_inner_set(loop, trapping_level)
         if obstacle := next(filter(None, map(finder.obstacle, first)), None):
             return Attempt(describe(loop, obstacle), obstacle=obstacle)
@@ -216,9 +223,6 @@ class _Search:
 
     def _claim(self, trapping_level: float, local: LocalArgument | None, level: float) -> Claim:
         centre = tuple(self._centre.tolist())
-        if local is None:
+        if local is None or self._local is None:
             return ReachesSet(level, trapping_level, centre)
-        distance = min(ellipsoid.distance_to_equilibrium(self._loop, centre, local), local.radius)
-        return Asymptotic(
-            level, trapping_level, centre, enclosure=ellipsoid.enclosure(centre, local.metric, distance)
-        )
+        return Asymptotic(level, trapping_level, centre, enclosure=self._local.enclosure(local))

@@ -21,6 +21,7 @@ from certkit.search.falsifier import Falsifier, Witness
 
 # The level is found to this share of its height above V's minimum.
 TOLERANCE = 2e-5
+_ENCLOSED_TOLERANCE = 5e-4  # An enclosure of the loop gives away more than this, and is slow to narrow.
 _ROUNDING = 0.1  # The share of that tolerance again which a level may lose to be short in print.
 _CROSS_CHECK_SECONDS = 5.0
 
@@ -39,6 +40,10 @@ class LevelFinder:
     @property
     def timed_out(self) -> bool:
         return self.ledger.timed_out
+
+    @property
+    def _tolerance(self) -> float:
+        return TOLERANCE if self.loop.is_exact else _ENCLOSED_TOLERANCE
 
     def obstacle(self, query: Query) -> Obstacle | None:
         """None if the query holds."""
@@ -67,7 +72,7 @@ class LevelFinder:
         costly query should come last, so that running out of time in it still leaves a level.
         """
         level, limit = min(query.upper for query in queries), None
-        gap = TOLERANCE * max(min(level, cap.least if cap else math.inf) - bottom, 0.0)
+        gap = self._tolerance * max(min(level, cap.least if cap else math.inf) - bottom, 0.0)
         if cap and cap.least <= level:
             level, limit = math.nextafter(cap.least - gap, -math.inf), Obstacle(cap.query, cap)
         for query in queries:
@@ -83,7 +88,12 @@ class LevelFinder:
         finer = (
             limit and limit.witness and not self.timed_out and floor < min(query.upper for query in queries)
         )
-        if finer and limit and limit.witness and 0 < 10 * TOLERANCE * (limit.witness.least - bottom) < gap:
+        if (
+            finer
+            and limit
+            and limit.witness
+            and 0 < 10 * self._tolerance * (limit.witness.least - bottom) < gap
+        ):
             again = self.largest_level(queries, limit.witness, floor, bottom)
             return again if again[0] > level else (level, limit)
         return level, limit
@@ -119,7 +129,7 @@ class LevelFinder:
         if level is not None and proved >= top:
             best = level
         elif trapping_level < best:
-            spare = float(layer.value(proved - _ROUNDING * TOLERANCE * (proved - bottom)))
+            spare = float(layer.value(proved - _ROUNDING * self._tolerance * (proved - bottom)))
             best = layer.short_level(best, min(best, max(spare, 0.5 * (best + trapping_level))))
         if not (best > trapping_level and (level in (None, best) or self.timed_out)):
             flat = "V is too flat for any level to lie above its values on the target"

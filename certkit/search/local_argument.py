@@ -5,25 +5,32 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy.linalg
 
-from certkit.claims import asymptotic, ellipsoid, hypotheses
-from certkit.claims.proof import LocalArgument, Matrix
-from certkit.claims.target import Target, ellipsoid_target
+from certkit import graph
+from certkit.claims import asymptotic, ellipsoid, hypotheses, trim
+from certkit.claims.proof import LocalArgument, Matrix, frozen
+from certkit.claims.target import Target
 from certkit.graph import Array
 from certkit.graph.compiled.function import Function
+from certkit.graph.polynomial import exponents_up_to
+from certkit.native.bounds import Bounds
 from certkit.search import polynomial_fit
 from certkit.search.attempt import describe
 from certkit.search.equilibria import Equilibrium
 from certkit.search.falsifier import Falsifier
+from certkit.search.flow_fit import padded
 from certkit.search.level_finder import LevelFinder
+from certkit.search.trim_fit import TrimFit
 from certkit.search.value_samples import ValueSamples
 
 _SHRINKAGES = np.geomspace(1.0, 2.0**-29, 30)
 _RADIUS_TRIES, _FIT_TRIES, _MOST_MONOMIALS = 4, 8, 250
 _MOST_FITTED_STATES = 6  # Above this the ellipsoid's own quadratic is tried first, since a fit is costly.
+_ROOM = 0.25  # Of the margin of contraction at the centre, which is one, an enclosure leaves this much.
 _RATE_SHARE = 0.01  # The rate of contraction that is claimed, as a share of that at the equilibrium.
 
 
@@ -36,17 +43,33 @@ class LocalSearch:
         self._centre, self._rng = equilibrium.state, samples.rng
         self._drift = Function(loop.variables, [loop.drift])
         self._room = np.abs(loop.domain.box.inner[: loop.n] - self._centre[:, None]).min(axis=1)
+        known = not (loop.domain.uncertain or loop.time.is_enclosed)
+        exact = known or (not loop.domain.shift and ellipsoid.is_exact_equilibrium(loop, self._centre))
+        self._fit = None if exact else TrimFit(loop, self._centre)
+        self._trim = self._fit.shape if self._fit else None
+        self._shift = Function(
+            loop.variables, [trim.shift_of(loop.domain, self._trim) or graph.constant(0.0)]
+        )
+
+    def enclosure(self, local: LocalArgument) -> Matrix:
+        """Of the equilibrium."""
+        if self._fit and local.trim:
+            return self._fit.enclosure(local.metric, local.trim.distance)
+        centre = tuple(self._centre.tolist())
+        distance = min(ellipsoid.distance_to_equilibrium(self._loop, centre, local), local.radius)
+        return ellipsoid.enclosure(centre, local.metric, distance)
 
     def argue(self, trapping_level: float) -> LocalArgument | str:
         loop = self._loop
         trap = loop.above(trapping_level)
-
-        whitening = _whitening(self._samples.below(trap)[:, : loop.n] - self._centre) if loop.n > 2 else None
+        if self._fit and not self._trim:
+            return "for some values of the parameters, no equilibrium was found"
+        whitening = _whitening(self._offsets(self._samples.below(trap))) if loop.n > 2 else None
         for metrics in self._metrics(whitening):
             starts = filter(None, map(self._rate_and_basis, metrics))
             ladders = filter(None, [self._likely_radii(start, trapping_level) for start in starts])
             for ladder in sorted(ladders, key=lambda ladder: -_log_volume(ladder[0])):
-                if local := next((each for each in ladder if self._contracts(each, trapping_level)), None):
+                if local := next(filter(None, (self._shown(each, trapping_level) for each in ladder)), None):
                     return self._with_polynomial(local, trap, whitening)
         if self._finder.timed_out:
             return "time ran out near the equilibrium; a longer --timeout may succeed"
@@ -63,7 +86,10 @@ class LocalSearch:
         shaped = [] if whitening is None else [solve(self._jacobian, whitening), whitening.T @ whitening]
         yield [solve(self._jacobian, np.diag(1 / room)), *shaped]
         offsets = 1e-6 * self._rng.standard_normal((2000, loop.n))
-        drifts = self._drift(loop.domain.with_uncertainty(self._centre + offsets * room, self._rng))
+        points = self._moved(loop.domain.with_uncertainty(self._centre + offsets * room, self._rng))
+        step = graph.variable("step", loop.n)
+        along = Function([*loop.variables, step], [graph.push_forward(loop.drift, loop.x, step)])
+        drifts = along(np.hstack([points, offsets * room]))
         coefficients = polynomial_fit.fit_quadratic(loop.time, np.eye(loop.n), offsets, drifts / room)
         if coefficients is not None:
             yield [polynomial_fit.matrix_of(coefficients, loop.n) / np.outer(room, room)]
@@ -73,7 +99,7 @@ class LocalSearch:
         # Entries far below the rounding of the rest only make the exact arithmetic on them slow.
         sizes = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
         metric = np.where(np.abs(matrix + matrix.T) < 1e-14 * sizes, 0.0, (matrix + matrix.T) / 2)
-        if not ellipsoid.is_positive_definite(_frozen(metric)):
+        if not ellipsoid.is_positive_definite(frozen(metric)):
             return None
         try:
             rates, vectors = scipy.linalg.eigh(
@@ -83,15 +109,21 @@ class LocalSearch:
             return None
         if not rates[0] > 0:
             return None
-        radius = 0.99 * float(np.min(self._room / ellipsoid.half_widths(_frozen(metric), 1.0)))
-        rate, basis = _RATE_SHARE * float(rates[0]), _frozen(vectors / np.sqrt(rates))
-        return LocalArgument(_frozen(metric), radius, rate, basis, (), (), ())
+        radius = 0.99 * float(np.min(self._room / ellipsoid.half_widths(frozen(metric), 1.0)))
+        rate, basis = _RATE_SHARE * float(rates[0]), frozen(vectors / np.sqrt(rates))
+        return LocalArgument(frozen(metric), radius, rate, basis, (), (), (), trim=self._trim)
 
     def _target(self, local: LocalArgument) -> Target:
-        return ellipsoid_target(self._loop, self._centre, local.metric, local.radius)
+        return asymptotic.contracting_set(self._loop, self._centre, local)
+
+    def _offsets(self, points: Array) -> Array:
+        return points[:, : self._loop.n] - self._centre - self._shift(points)
+
+    def _moved(self, points: Array) -> Array:
+        return np.hstack([points[:, : self._loop.n] + self._shift(points), points[:, self._loop.n :]])
 
     def _on_shells(self, local: LocalArgument, factors: Array) -> Array:
-        """As many points on each of the ellipsoids that are these factors larger."""
+        """As many points on each of the ellipsoids that are these factors larger, before any shift."""
         n = self._loop.n
         directions = self._rng.standard_normal((24 * min(n, 8), n)) @ np.transpose(local.basis)
         directions *= local.radius / np.sqrt(np.sum(directions @ local.metric * directions, axis=1))[:, None]
@@ -101,8 +133,10 @@ class LocalSearch:
     def _likely_radii(self, local: LocalArgument, trapping_level: float) -> list[LocalArgument]:
         """`local` with ever smaller radii at which, by sampling, it contracts and lies in the inner set."""
         loop, trap = self._loop, self._loop.below(trapping_level)
-        goals = [query.goal for query in asymptotic.contraction(loop, self._target(local), local)]
-        values = Function(loop.variables, [*goals, loop.v])(self._on_shells(local, _SHRINKAGES))
+        target, points = self._target(local), self._on_shells(local, _SHRINKAGES)
+        queries = [*asymptotic.contraction(loop, target, local), target.query("", loop.v)]
+        values = Function(loop.variables, [query.goal for query in queries])(points)
+        values[~loop.domain.contains(self._moved(points)[:, : loop.n])] = np.inf
         highest = values.reshape(len(_SHRINKAGES), -1, loop.n + 1).max(axis=1)
         excess, v = highest[:, :-1].max(axis=1), highest[:, -1]
         # Half of the margin at the centre is left to the proof.
@@ -111,24 +145,56 @@ class LocalSearch:
         shrinkages = _SHRINKAGES[roomy][::3][:_RADIUS_TRIES]
         return [replace(local, radius=local.radius * float(shrinkage)) for shrinkage in shrinkages]
 
-    def _contracts(self, local: LocalArgument, trapping_level: float) -> bool:
-        loop, target = self._loop, self._target(local)
+    def _shown(self, local: LocalArgument, trapping_level: float) -> LocalArgument | None:
+        """`local`, completed, if it contracts about an equilibrium."""
+        loop, target, obstacle = self._loop, self._target(local), self._finder.obstacle
         inside = hypotheses.below_on_target(loop, target, loop.below(trapping_level))
-        return not any(map(self._finder.obstacle, (inside, *asymptotic.contraction(loop, target, local))))
+        if any(map(obstacle, (*target.stays_inside(), inside))):
+            return None
+        enclosed = self._with_flow(local) if loop.time.is_enclosed else local
+        if enclosed is None or any(map(obstacle, asymptotic.contraction(loop, target, enclosed))):
+            return None
+        if not (self._fit and local.trim):
+            return enclosed
+        for distance in self._fit.distances(local):
+            near = replace(local.trim, distance=distance)
+            enclosure = self._fit.enclosure(local.metric, distance)
+            queries = trim.queries(loop, tuple(self._centre.tolist()), local.metric, near, enclosure)
+            if not any(map(obstacle, queries)):
+                return replace(enclosed, trim=near)
+        return None
+
+    def _with_flow(self, local: LocalArgument) -> LocalArgument | None:
+        """The first bounds with which it contracts at sample points, with room to spare."""
+        loop, target, basis = self._loop, self._target(local), np.array(local.basis)
+        points = self._on_shells(local, np.array([0.0, 0.5, 1.0]))
+        widths = loop.domain.widths
+        sizes = np.outer(
+            [1, *np.abs(basis.T / widths).max(axis=1)], widths[: loop.system.dynamics.size]
+        ).ravel()
+        enclose, moved = partial(loop.time.variation, loop.parts, basis), self._moved(points)
+        orders = loop.time.flow_orders(loop.parts)
+        for order in (orders[0], orders[-1]):
+            for bounds in padded(enclose, order, sizes, loop.domain, moved):
+                queries = asymptotic.contraction(loop, target, replace(local, flow=bounds))
+                found = Bounds(loop.variables, [query.goal for query in queries])(points, points)
+                if (found.high[:, 1:] < -_ROOM).all():
+                    return replace(local, flow=bounds)
+        return None
 
     def _with_polynomial(
         self, local: LocalArgument, trap: float, whitening: Array | None
     ) -> LocalArgument | str:
-        loop, target, centre = self._loop, self._target(local), self._centre
-        points = self._samples.below(trap, self._on_shells(local, np.geomspace(1.0, 32.0, 6)))
-        scale = 1 / np.maximum(np.abs(points[:, : loop.n] - centre).max(axis=0, initial=0), 1e-9 * self._room)
+        loop, target = self._loop, self._target(local)
+        points = self._samples.below(trap, self._moved(self._on_shells(local, np.geomspace(1.0, 32.0, 6))))
+        scale = 1 / np.maximum(np.abs(self._offsets(points)).max(axis=0, initial=0), 1e-9 * self._room)
         reason = "no polynomial of degree 2, 4 or 6 decreases on the inner set"
         for degree in (
             d for d in (2, 4, 6) if d == 2 or math.comb(loop.n + d, d) - loop.n <= _MOST_MONOMIALS
         ):
-            exponents = polynomial_fit.exponents_up_to(loop.n, degree)
+            exponents = exponents_up_to(loop.n, degree, 2)
             for attempt in range(_FIT_TRIES):
-                offsets = points[:, : loop.n] - centre
+                offsets = self._offsets(points)
                 outside = np.sum(offsets @ local.metric * offsets, axis=1) > (0.5 * local.radius) ** 2
                 motions = offsets[outside] * scale, self._drift(points[outside]) * scale
                 coefficients: Array | None
@@ -174,7 +240,3 @@ def _whitening(offsets: Array) -> Array | None:
 
 def _log_volume(local: LocalArgument) -> float:
     return float(len(local.metric) * np.log(local.radius) - np.linalg.slogdet(local.metric)[1] / 2)
-
-
-def _frozen(matrix: Array) -> Matrix:
-    return tuple(map(tuple, matrix.tolist()))

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from itertools import combinations_with_replacement
-
 import numpy as np
 from numpy.typing import NDArray
 
 from certkit.clock import check_time
 from certkit.graph import Array
+from certkit.graph.polynomial import exponents_up_to
 from certkit.search.linear_program import widest_margin
 from certkit.system.time import TimeModel
 
 _MOST_ENTRIES = 4_000_000  # Of the matrix of samples by monomials. Further samples are thinned out.
-
-
-def exponents_up_to(n: int, degree: int) -> NDArray[np.int64]:
-    """Of every monomial of degree 2 to `degree`, a row each."""
-    factors = (c for d in range(2, degree + 1) for c in combinations_with_replacement(range(n), d))
-    return np.array([np.bincount(chosen, minlength=n) for chosen in factors])
 
 
 def fit(time: TimeModel, exponents: NDArray[np.int64], offsets: Array, drifts: Array) -> Array | None:
@@ -45,7 +38,7 @@ def fit_quadratic(time: TimeModel, whitening: Array, offsets: Array, drifts: Arr
     On a thin, oblique set, a margin in the states' own coordinates can leave B next to flat along the flow.
     """
     n = len(whitening)
-    coefficients = fit(time, exponents_up_to(n, 2), offsets @ whitening.T, drifts @ whitening.T)
+    coefficients = fit(time, exponents_up_to(n, 2, 2), offsets @ whitening.T, drifts @ whitening.T)
     return (
         None
         if coefficients is None

@@ -21,13 +21,13 @@ _OVERSHOOTS = 1 + np.geomspace(1e-3, 1e3, 7)[:, None]
 def violation_at_level(loop: LyapunovLoop, level: float, points: Array) -> Witness | None:
     """A violation from which V is seen not to fall on the region's very edge, or to jump over that edge."""
     inside, outside = loop.below(level), loop.above(level)
-    falsifier = Falsifier(hypotheses.decrease_between(loop, -np.inf, inside))
+    falsifier = Falsifier(hypotheses.decrease_between(loop, -np.inf, inside), surely=True)
     witness = falsifier.highest_violation(points)
     if witness is None:
         return None
     point = witness.point[None]
     for image in loop.images(loop.v):
-        if Falsifier(replace(witness.query, goal=image - outside)).confirm(point):
+        if Falsifier(replace(witness.query, goal=image - outside), surely=True).confirm(point):
             return witness
     # Along V's gradient to just outside the region. V takes the level on the way, where the goal must fail
     # too.
@@ -35,8 +35,9 @@ def violation_at_level(loop: LyapunovLoop, level: float, points: Array) -> Witne
     step = slope * loop.domain.widths * max(outside - witness.least, 1e-13 * abs(outside)) / (slope @ slope)
     beyond = np.clip(point + _OVERSHOOTS * np.pad(step, (0, point.size - loop.n)), *loop.domain.box.inner.T)
     passed = Bounds(loop.variables, [loop.v])(beyond, beyond).low[:, 0] >= outside
-    between = Bounds(loop.variables, [loop.v_change])(np.minimum(point, beyond), np.maximum(point, beyond))
-    return witness if (passed & (between.low[:, 0] >= 0)).any() else None
+    outputs = [loop.v_change, -(loop.motion.excess or graph.constant(-1.0))]
+    between = Bounds(loop.variables, outputs)(np.minimum(point, beyond), np.maximum(point, beyond))
+    return witness if (passed & (between.low[:, 0] >= 0) & (between.low[:, 1] > 0)).any() else None
 
 
 def second_equilibrium(loop: LyapunovLoop, centre: Array, near: Array) -> tuple[Array, float] | None:

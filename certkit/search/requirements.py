@@ -31,6 +31,8 @@ class Shortfall:
 def find_shortfall(finder: LevelFinder, attempt: Attempt, level: float | None) -> Shortfall | None:
     loop, claim = finder.loop, attempt.claim
     assert claim is not None
+    if not loop.is_exact:  # What limits the levels may then be the enclosure alone.
+        attempt = replace(attempt, ceiling=np.inf, least_trap=-1e300)
     for query in requirements.initial_states(loop, claim):
         if obstacle := finder.obstacle(query):
             if query.name == "range":
@@ -50,7 +52,7 @@ def find_shortfall(finder: LevelFinder, attempt: Attempt, level: float | None) -
 
 
 def _violation(query: Query, obstacle: Obstacle) -> Witness | None:
-    falsifier = Falsifier(query)
+    falsifier = Falsifier(query, surely=True)
     points = falsifier.samples(obstacle.witness.point[None] if obstacle.witness else None)
     return falsifier.any_violation(points) or falsifier.confirm(points[-1:])
 

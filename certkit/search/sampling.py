@@ -38,7 +38,7 @@ def at_all_scales(
 ) -> Array:
     """Points in the box, pulled towards the state `centre` by factors from 1 to `least`."""
     pulled = centre + (domain.sample(count, rng) - centre) * least ** (rng.random((count, 1)) ** 2)
-    return domain.with_uncertainty(pulled, rng)
+    return domain.with_uncertainty(pulled, rng, follow=True)
 
 
 def spread_over(

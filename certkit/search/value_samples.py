@@ -11,7 +11,10 @@ from certkit.search import sampling
 
 
 class ValueSamples:
-    """`points` cover the box and crowd around `centre`. `loop.v` runs from about `bottom` to `top`."""
+    """`points` cover the box and crowd around `centre`. `loop.v` runs from about `bottom` to `top`.
+
+    `at_centre` is its greatest value there, which may move with the measured parameters.
+    """
 
     def __init__(self, loop: LyapunovLoop, centre: Array, hints: Array | None = None) -> None:
         self.rng, self._domain = np.random.default_rng(0), loop.domain
@@ -25,6 +28,10 @@ class ValueSamples:
             ]
         )
         self.values = self.v(self.points)
+        centres = loop.domain.with_uncertainty(
+            np.tile(centre, (64, 1)), np.random.default_rng(0), follow=True
+        )
+        self.at_centre = float(self.v(centres).max())
         finite = self.values[np.isfinite(self.values)]
         self.bottom, highest = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
         self.top = highest + 0.1 * (highest - self.bottom) + 1e-9 * abs(highest) + 1e-100

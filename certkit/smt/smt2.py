@@ -23,6 +23,10 @@ def to_smt2(model: Model, proof: Proof | None) -> str:
     if claim is None or model.certificate is None:
         raise InputError(f"the model has no claim to write as SMT-LIB; {_REMEDY}")
     loop = model.lyapunov_loop
+    if not loop.is_enclosed:
+        raise InputError(
+            "SMT-LIB cannot state a sampled flow or rounding; check the claim with `certkit check`"
+        )
     # The script would otherwise be unsatisfiable for a claim that is false.
     if premise := claim.unmet_premise(loop, local):
         raise InputError(f"the model's claim cannot be written as SMT-LIB, since {premise}; {_REMEDY}")

@@ -14,6 +14,7 @@ from certkit.claims.proof import Proof
 from certkit.errors import InputError
 from certkit.files import read_text, write_atomically
 from certkit.float_mode import standard_floats
+from certkit.graph import Node
 from certkit.model import Model
 from certkit.store import records
 from certkit.store.graph_record import GraphRecord, graph_from_records, graph_to_json
@@ -21,7 +22,7 @@ from certkit.store.records import REMEDY, ClaimRecord, DamagedError, ProofRecord
 from certkit.store.whole import Whole, as_whole
 from certkit.system.load import parse_system
 
-FORMAT = 1
+FORMAT = 2
 MAX_FILE_BYTES = 1 << 28
 
 
@@ -33,7 +34,7 @@ class LyapunovRecord(Record):
 class CertificateFile(Record):
     """A system, a controller and a certificate, with what is claimed of them and its proof."""
 
-    format: Whole[Literal[1]]
+    format: Whole[Literal[1, 2]]
     sha256: str | None = Field(description="The hash of everything else; null in a file edited on purpose.")
     claim: ClaimRecord | None
     states: list[str] = Field(fail_fast=True)
@@ -75,15 +76,19 @@ def write_certificate(
 @standard_floats
 def certificate_text(model: Model, proof: Proof | None) -> str:
     system, certificate = model.system, model.certificate
+
+    def stored(output: Node) -> list[dict[str, Any]]:
+        return graph_to_json(system.domain.of_model_input([output])[1][0])
+
     document = {
         "format": FORMAT,
         "sha256": None,
         "claim": model.claim and records.claim_to_json(model.claim),
-        "states": system.state_names,
+        "states": system.model_input_names,
         "inputs": system.input_names,
         "system": system.text,
-        "controller": model.controller and graph_to_json(system.clip(model.controller)),
-        "certificate": certificate and {"kind": certificate.kind, "V": graph_to_json(certificate.value)},
+        "controller": model.controller and stored(system.clip(model.controller)),
+        "certificate": certificate and {"kind": certificate.kind, "V": stored(certificate.value)},
         "proof": proof and records.proof_to_json(proof),
     }
     document["sha256"] = content_hash(document)
@@ -129,16 +134,16 @@ def _check_format(document: Any, origin: str) -> None:
 
 def _model(file: CertificateFile, stored_claim: Any, origin: str) -> Model:
     system = parse_system(file.system, f"the system in {origin}", stored=True)
-    if (file.states, file.inputs) != (system.state_names, system.input_names):
+    if (file.states, file.inputs) != (system.model_input_names, system.input_names):
         raise InputError(f"{origin}: its state or input names are not its system's, in order; {REMEDY}")
     claim = records.claim_from_json(stored_claim, origin) if file.claim else None
     if claim and len(claim.centre) != len(system.states):
         raise InputError(f"{origin}: the claim's equilibrium needs one entry for each state; {REMEDY}")
     controller = certificate = None
     if file.controller:
-        controller = graph_from_records(file.controller, system.x, f"{origin}: the controller")
+        controller = graph_from_records(file.controller, system.model_input, f"{origin}: the controller")
     if file.certificate:
-        value = graph_from_records(file.certificate.V, system.x, f"{origin}: V")
+        value = graph_from_records(file.certificate.V, system.model_input, f"{origin}: V")
         certificate = Certificate(value, file.certificate.kind)
     try:
         return Model(system, controller, certificate, claim)

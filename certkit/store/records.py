@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal, NoReturn, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from certkit.claims import CLAIMS, Claim
-from certkit.claims.proof import LocalArgument, Matrix, Proof
+from certkit.claims.proof import LocalArgument, Proof, Trim
 from certkit.errors import InputError
 from certkit.store.whole import Whole
+from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, LoopBounds
 
 MAX_SUBDIVISION_BYTES = 1 << 28
 REMEDY = "write the file again with certkit"
@@ -38,6 +39,27 @@ class ClaimRecord(Record):
     equilibrium_enclosure: list[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = None
 
 
+Exponents = list[list[Whole[Annotated[int, Field(ge=0, le=64)]]]]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class FlowRecord(Record):
+    """Taylor steps that enclose the flow over a sample, and how far it strays from each."""
+
+    order: Whole[Annotated[int, Field(ge=1, le=4)]]
+    substeps: Whole[Annotated[int, Field(ge=1, le=MOST_SUBSTEPS)]]
+    padding: list[Positive]
+
+
+class TrimRecord(Record):
+    """Where the loop is at rest, for each value of its parameters."""
+
+    distance: float
+    inverse: list[list[float]]
+    exponents: Exponents
+    coefficients: list[list[float]]
+
+
 class LocalRecord(Record):
     """The contracting ellipsoid, and the polynomial that leads to it from the inner set."""
 
@@ -46,8 +68,10 @@ class LocalRecord(Record):
     rate: float
     basis: list[list[float]]
     scale: list[float]
-    exponents: list[list[Whole[Annotated[int, Field(ge=0, le=64)]]]]
+    exponents: Exponents
     coefficients: list[float]
+    flow: FlowRecord | None = None
+    trim: TrimRecord | None = None
 
 
 class ProofRecord(Record):
@@ -55,9 +79,12 @@ class ProofRecord(Record):
 
     backend: str = Field(max_length=200)
     local: LocalRecord | None = None
+    flow: FlowRecord | None = None
+    rounding: list[Positive] | None = Field(None, description="Of each input, then each entry of the memory.")
     subdivisions: dict[str, str] = Field(description="A tree for each query: base64 of zlib of its bytes.")
 
 
+_CLASSES: dict[type, Any] = {FlowRecord: FlowBounds, TrimRecord: Trim, LocalRecord: LocalArgument}
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
@@ -115,9 +142,7 @@ def claim_from_json(data: Any, origin: str = "the stored claim") -> Claim:
     return CLAIMS[record.kind](
         record.level,
         record.trapping_level,
-        tuple(record.equilibrium),
-        None if eps is None else tuple(eps),
-        None if enclosure is None else _matrix(enclosure),
+        *map(_built, (record.equilibrium, eps, enclosure)),
     )
 
 
@@ -127,6 +152,7 @@ def proof_to_json(proof: Proof) -> dict[str, Any]:
     return {
         "backend": proof.backend,
         "local": _plain(asdict(proof.local)) if proof.local else None,
+        **_plain(asdict(proof.bounds)),
         "subdivisions": {
             name: base64.b64encode(zlib.compress(tree)).decode() for name, tree in trees.items()
         },
@@ -139,18 +165,15 @@ def proof_from_json(data: Any, origin: str = "the stored proof") -> Proof:
     for name, text in record.subdivisions.items():
         trees[name] = _inflate(text, room, f"{origin}: the subdivision {name[:40]!r}")
         room -= len(trees[name])
-    if (local := record.local) is None:
-        return Proof(record.backend, trees)
-    argument = LocalArgument(
-        _matrix(local.metric),
-        local.radius,
-        local.rate,
-        _matrix(local.basis),
-        tuple(local.scale),
-        tuple(map(tuple, local.exponents)),
-        tuple(local.coefficients),
-    )
-    return Proof(record.backend, trees, argument)
+    bounds = LoopBounds(_built(record.flow), _built(record.rounding))
+    return Proof(record.backend, trees, _built(record.local), bounds)
+
+
+def _built(value: Any) -> Any:
+    """With tuples for lists, and the proof's own classes for records."""
+    if isinstance(value, Record):
+        return _CLASSES[type(value)](**{name: _built(entry) for name, entry in value})
+    return tuple(map(_built, value)) if isinstance(value, list) else value
 
 
 def _inflate(text: str, room: int, origin: str) -> bytes:
@@ -164,10 +187,6 @@ def _inflate(text: str, room: int, origin: str) -> bytes:
     if not inflater.eof or inflater.unused_data:
         raise DamagedError(f"{origin} does not end where it should; {REMEDY}")
     return tree
-
-
-def _matrix(rows: list[list[float]]) -> Matrix:
-    return tuple(map(tuple, rows))
 
 
 def _plain(data: dict[str, Any]) -> dict[str, Any]:

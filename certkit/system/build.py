@@ -2,52 +2,75 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
-from certkit.system import tables
+from certkit.system import controller_tables, tables
 from certkit.system.declared_equilibrium import declared_equilibrium
 from certkit.system.domain import Axis
-from certkit.system.expression import outputs_in, parse_expression
+from certkit.system.expression import parse_expression
 from certkit.system.scope import Scope
-from certkit.system.system import PolicyWiring, Requirements, Simulation, System
+from certkit.system.system import Requirements, Simulation, System
 from certkit.system.terms import Terms, by_position, located, position
 from certkit.system.time import TIME_MODELS, TimeModel
 
 
 def build_system(file: tables.SystemFile, text: str, stored: bool) -> System:
     terms = Terms(file, stored)
-    n = len(terms.states)
     with located("[time]"):
         time = _time_model(file.time, terms)
-    dynamics = _dynamics(file, terms.actual)
+    controller_tables.require_samples(file, time)
+    dynamics, memory = _dynamics(file, terms, terms.actual), controller_tables.memory(file, terms)
     _refuse_lost_uncertainty(file, terms)
-    residuals = _dynamics(file, terms.nominal) if terms.uncertain else dynamics
-    residuals = [time.rest_condition(graph.variable("x", n)[k], row) for k, row in enumerate(residuals)]
+    n, delay = len(terms.states), file.time.delay
+    known = _dynamics(file, terms, terms.known) if terms.uncertain else dynamics
+    residuals = [time.rest_condition(terms.x[k], row) for k, row in enumerate(known)]
+    residuals += (row - terms.x[k] for k, row in enumerate(memory, start=len(dynamics)))
     with located("[equilibrium]"):
-        equilibrium = declared_equilibrium(file.equilibrium, terms, residuals)
+        equilibrium, shift = declared_equilibrium(file.equilibrium, terms, residuals)
     with located("[cost] running"):
-        cost = parse_expression(file.cost.running, terms.nominal) if file.cost else None
-    return System(
+        cost = parse_expression(file.cost.running, terms.known) if file.cost else None
+    order = [
+        *range(n),
+        *[*range(n, len(equilibrium))] * (delay + 1),
+    ]  # The pending inputs rest at the inputs.
+    following = [None if time.has_derivatives else row for row in dynamics] + memory
+    states = (
+        replace(axis, saturates=_is_clipped(row, axis))
+        for axis, row in zip(terms.states, following, strict=True)
+    )
+    system = System(
         name=file.name,
         description=file.description,
         text=text,
-        states=terms.states,
+        states=(*states, *terms.pending),
         inputs=terms.inputs,
         dynamics=graph.concat(dynamics),
-        equilibrium_state=equilibrium[:n],
+        equilibrium_state=equilibrium[order[: terms.x.size]],
         equilibrium_input=equilibrium[n:],
+        equilibrium_shift=shift and graph.concat(graph.entry_of(shift, k) for k in order),
         uncertain=terms.uncertain,
         time=time,
-        policy=_policy(file.policy, terms),
+        delay=delay,
+        sensors=controller_tables.sensors(file, terms),
+        memory=graph.concat(memory) if memory else None,
+        arithmetic=file.controller.arithmetic,
+        policy=controller_tables.policy(file.policy, terms),
         require=_requirements(file.require, terms),
         cost=cost,
         simulation=_simulation(file.simulation, terms, time),
         nominal_uses=terms.nominal_uses,
     )
+    return replace(system, time=time.tuned(lambda: system.stiffness))
 
 
-def _dynamics(file: tables.SystemFile, scope: Scope) -> list[Node]:
+def _is_clipped(following: Node | None, axis: Axis) -> bool:
+    return following is not None and following.op == "clip" and following.args[1:] == (axis.low, axis.high)
+
+
+def _dynamics(file: tables.SystemFile, terms: Terms, scope: Scope) -> list[Node]:
     names = list(file.states)
     with located("[dynamics]"):
         equations = by_position(file.dynamics, names, "a state")
@@ -56,7 +79,7 @@ def _dynamics(file: tables.SystemFile, scope: Scope) -> list[Node]:
         if index not in equations:
             raise InputError(f'[dynamics] has no equation for the state {name!r}; add {name} = "..."')
         with located(f"[dynamics] {name}"):
-            rows.append(parse_expression(equations[index], scope))
+            rows.append(terms.of_plant(parse_expression(equations[index], scope)))
     return rows
 
 
@@ -78,32 +101,6 @@ def _time_model(table: tables.Time, terms: Terms) -> TimeModel:
     with located("sample_time"):
         sample_time = None if table.sample_time is None else terms.positive(table.sample_time)
     return TIME_MODELS[table.model](sample_time)
-
-
-def _policy(table: tables.PolicyTable, terms: Terms) -> PolicyWiring:
-    observation = action = None
-    if table.observation:
-        with located("[policy] observation"):
-            observation = _wiring(table.observation, terms, None)
-    if table.action:
-        with located("[policy] action"):
-            if len(table.action) != len(terms.inputs):
-                raise InputError(
-                    f"{len(table.action)} expression(s) for {len(terms.inputs)} input(s); give one for each"
-                )
-            size = max(map(outputs_in, table.action))
-            if not size:
-                raise InputError("the network's output is never used; write y[0] for its first entry")
-            action = _wiring(table.action, terms, graph.variable("y", size))
-    return PolicyWiring(observation, action, table.output)
-
-
-def _wiring(expressions: list[str], terms: Terms, outputs: Node | None) -> Node:
-    vector = graph.concat(parse_expression(each, terms.nominal, outputs) for each in expressions)
-    if graph.variable("u", len(terms.inputs)) in graph.topological([vector]):
-        raise InputError("this depends on an input, which the policy has yet to give; use the states")
-    terms.require_certain("the controller", expressions, outputs)
-    return vector
 
 
 def _requirements(table: tables.Require, terms: Terms) -> Requirements:

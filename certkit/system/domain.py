@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from certkit.graph import Array, Node
 from certkit.query import Box
 
 # Uncertain values are drawn from a range this many times as wide, and clipped: the worst lie at the ends.
-_OVERDRAW = 9.0
+_OVERDRAW, _MEASURED_OVERDRAW = 9.0, 1.4
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Axis:
     high: Node
     unit: str | None = None
     written: tuple[str, str] = field(default=("", ""), compare=False)
+    saturates: bool = False  # Its next value is clipped to this range, so it cannot leave.
 
 
 @dataclass(frozen=True)
@@ -38,21 +39,67 @@ class Uncertain(Axis):
 
     nominal: Node = field(kw_only=True)
     varies: bool = field(kw_only=True)
+    measured: bool = field(default=False, kw_only=True)
 
 
 class Domain:
     """A *point* is a row with a state and then the uncertain values: an entry for each of `axes`.
 
-    `ranges` has the states' rounded ends, and is for searches. Proofs use `box`.
+    `ranges` has the states' rounded ends, and is for searches. Proofs use `box`. `shift` is how far the
+    declared equilibrium is from its nominal place, as a graph of `w`, if it moves with the `measured` entries
+    of that.
     """
 
-    def __init__(self, states: tuple[Axis, ...], uncertain: tuple[Uncertain, ...]) -> None:
+    def __init__(
+        self, states: tuple[Axis, ...], uncertain: tuple[Uncertain, ...], shift: Node | None = None
+    ) -> None:
+        self.shift, self.measured = shift, [k for k, axis in enumerate(uncertain) if axis.measured]
         self.states, self.uncertain, self.axes, self.n = states, uncertain, states + uncertain, len(states)
         self.x, self.w = graph.variable("x", self.n), graph.variable("w", len(uncertain))
         self.variables = (self.x, self.w) if uncertain else (self.x,)
         self.ranges, self.uncertain_ranges = rounded_ranges(states), rounded_ranges(uncertain)
         self.middle, self.widths = self.ranges.mean(axis=1), np.ptp(self.ranges, axis=1)
         self.half_widths, self.volume = self.widths / 2, float(self.widths.prod())
+
+    @property
+    def is_disturbed(self) -> bool:
+        return any(axis.varies for axis in self.uncertain)
+
+    def follow(self, expression: Node) -> Node:
+        """`expression` at the state x + `shift`."""
+        return graph.substitute([expression], {self.x: self.x + self.shift})[0] if self.shift else expression
+
+    def with_first(self, states: Node, expression: Node) -> Node:
+        """`expression` with these in place of the first states."""
+        whole = graph.concat([states, self.x[states.size :]]) if states.size < self.n else states
+        return graph.substitute([expression], {self.x: whole})[0]
+
+    @cached_property
+    def limits(self) -> Array:
+        """The ranges that a state could leave."""
+        return np.where([[axis.saturates] for axis in self.states], [-np.inf, np.inf], self.ranges)
+
+    @cached_property
+    def model_input(self) -> Node:
+        """What a controller or a V may read: the states, and then the measured parameters."""
+        return graph.concat([self.x, *(self.w[k] for k in self.measured)])
+
+    @property
+    def model_columns(self) -> list[int]:
+        """Where a point has the entries of `model_input`."""
+        return [*range(self.n), *(self.n + k for k in self.measured)]
+
+    @property
+    def model_axes(self) -> tuple[Axis, ...]:
+        return tuple(self.axes[k] for k in self.model_columns)
+
+    def of_model_input(self, outputs: Sequence[Node]) -> tuple[Node, list[Node]]:
+        """A variable for the whole of `model_input`, and the outputs as graphs of that alone."""
+        whole = graph.variable("x", self.model_input.size)
+        if not self.measured:
+            return whole, list(outputs)
+        places = {self.w[k]: whole[self.n + place] for place, k in enumerate(self.measured)}
+        return whole, graph.substitute(outputs, {self.model_input: whole, self.x: whole[: self.n], **places})
 
     @cached_property
     def box(self) -> Box:
@@ -99,11 +146,20 @@ class Domain:
         states[rows, axes], normals[rows, axes] = self.ranges[axes, sides], 2.0 * sides - 1
         return states, normals
 
-    def with_uncertainty(self, states: Array, rng: np.random.Generator) -> Array:
-        """Points: the states, moved into the box, beside uncertain values that are mostly extreme."""
+    def with_uncertainty(self, states: Array, rng: np.random.Generator, *, follow: bool = False) -> Array:
+        """Points: the states, moved into the box, beside uncertain values that are mostly extreme.
+
+        With `follow`, the states first move as the equilibrium does with those values.
+        """
         low, high = self.uncertain_ranges.T
         shares = rng.uniform(0.5 - _OVERDRAW / 2, 0.5 + _OVERDRAW / 2, (len(states), len(low)))
-        return np.hstack([self.clip(states), np.clip(low + shares * (high - low), low, high)])
+        # A network reads a measured value, so its worst case may lie anywhere.
+        shares[:, self.measured] = 0.5 + (shares[:, self.measured] - 0.5) * (_MEASURED_OVERDRAW / _OVERDRAW)
+        values = np.clip(low + shares * (high - low), low, high)
+        return np.hstack([self.clip(states + self.shifts(values) if follow else states), values])
+
+    def shifts(self, uncertain: Array) -> Array | float:
+        return graph.evaluate([self.shift], {self.w: uncertain})[0] if self.shift else 0.0
 
     def with_nominal(self, states: Array) -> Array:
         values = np.ravel(graph.evaluate([axis.nominal for axis in self.uncertain]))

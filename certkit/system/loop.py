@@ -11,23 +11,62 @@ from certkit import graph
 from certkit.graph import Array, Node, Operand
 from certkit.query import Box
 from certkit.system.system import System
+from certkit.system.time.bounds import LoopBounds
+from certkit.system.time.motion import LoopParts, Motion
 
 
 class ClosedLoop:
     """Its graphs read `variables`, and any weights of a controller that is being trained.
 
-    `evolution` is the derivative of the state `x`, or the next state.
+    `evolution` is the derivative of the state `x`, or the next state, as a simulation has it. With `bounds`,
+    `motion` encloses the real loop. Without, it is that evolution.
     """
 
-    def __init__(self, system: System, controller: Node | None) -> None:
+    def __init__(self, system: System, controller: Node | None, bounds: LoopBounds | None = None) -> None:
         self.system, self.controller, self.domain, self.time = system, controller, system.domain, system.time
         self.x, self.n, self.variables = system.x, system.domain.n, system.domain.variables
-        self.evolution = system.closed_loop(controller)
+        self.evolution, self.bounds = system.closed_loop(controller), bounds or LoopBounds()
+
+    @cached_property
+    def parts(self) -> LoopParts:
+        system, command = self.system, {}
+        memory = system.next_memory and system.under(self.controller, system.next_memory)
+        if self.controller:
+            command[system.u] = system.under(self.controller, system.u)
+        if errors := self.bounds.rounding:
+            count, noise = system.u.size, graph.free("rounding", len(errors)) * errors
+            command[system.u] += noise[:count]
+            memory = memory and memory + noise[count:]
+        others = system.controller_states(memory)
+        evolution, applied, *others = graph.substitute(
+            [graph.concat([system.plant_evolution, *others]), system.applied(system.u), *others], command
+        )
+        return LoopParts(self.domain, evolution, system.dynamics, applied if command else None, tuple(others))
+
+    @cached_property
+    def motion(self) -> Motion:
+        return self.time.motion(self.parts, self.bounds.flow)
+
+    @property
+    def is_enclosed(self) -> bool:
+        """Whether `motion` holds all that the real loop may do."""
+        flows = self.bounds.flow is not None or not self.time.is_enclosed
+        return flows and (self.bounds.rounding is not None or not self.system.rounds)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `motion` has no free values."""
+        return self.bounds == LoopBounds()
 
     @cached_property
     def drift(self) -> Node:
-        """Zero at an equilibrium."""
+        """Of a simulation: zero at an equilibrium."""
         return self.time.drift(self.x, self.evolution)
+
+    @cached_property
+    def rest(self) -> Node:
+        """Zero exactly where the real loop is at rest."""
+        return self.time.rest(self.parts)
 
     @cached_property
     def jacobian(self) -> Node:
@@ -41,21 +80,25 @@ class ClosedLoop:
 
     def change(self, function: Node) -> Node:
         """How a function of the state changes: its derivative along trajectories, or over one step."""
-        return self.time.change(function, self.x, self.evolution)
+        return self.time.change(function, self.x, self.motion.end)
 
     def images(self, function: Node) -> list[Node]:
         """A function of the state after any jump that the loop makes."""
-        return self.time.images(function, self.x, self.evolution)
+        return self.time.images(function, self.x, self.motion.end)
+
+    def between_samples(self, convex: Node) -> list[Node]:
+        """A convex function of the state stays negative until the next sample if these are negative."""
+        return [self.domain.with_first(passage, convex) for passage in self.motion.passages]
 
     def exits(self) -> Iterator[tuple[str, Box, Node]]:
         """It stays inside from the states at which these graphs, on these boxes, are negative."""
-        for index in range(self.n):
-            for side, box, excess in self.time.exits(self.domain, self.evolution, index):
+        for index in (k for k, axis in enumerate(self.domain.states) if not axis.saturates):
+            for side, box, excess in self.time.exits(self.domain, self.motion, index):
                 yield f"{index}:{side}", box, excess
 
     def leaves(self, states: Array, drifts: Array) -> np.ndarray:
         """The same for rows of samples, in floating point."""
-        return self.time.leaves(self.domain.ranges, states, drifts)
+        return self.time.leaves(self.domain.limits, states, drifts)
 
     def step(self, length: Operand) -> tuple[Node, Node]:
         """Where it is after a step of a simulation, and how long that took. A flow takes `length`."""

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Array, Node
-from certkit.system.domain import Axis, Domain, Uncertain, rounded_ranges
+from certkit.system.domain import Axis, Domain, Uncertain, rounded_ranges, uniform
 from certkit.system.time import TimeModel
 from certkit.system.time.continuous import Continuous
 
@@ -29,6 +32,12 @@ class PolicyWiring:
     @property
     def is_given(self) -> bool:
         return self != PolicyWiring()
+
+    @property
+    def formula(self) -> Node | None:
+        """The action, if that is a whole controller which needs no network."""
+        reads = graph.topological([self.action] if self.action else [])
+        return None if any(node.op == "variable" and node.data == "y" for node in reads) else self.action
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,10 @@ class Simulation:
 class System:
     """A plant, as `load_system` reads it from the TOML in `text`.
 
+    `states` are the plant's own, then the controller's `memory`, then the inputs that are pending under a
+    `delay`, from the oldest. `sensors` is the state as the controller reads it. `equilibrium_shift` moves the
+    equilibrium's state and input with the measured parameters.
+
     `dynamics` is a graph of the variables `x`, `u` and `w`, and `cost` one of `x` and `u`. `nominal_uses` has
     the places in the file that see only the nominal values of uncertain quantities, with their names.
 
@@ -82,11 +95,16 @@ class System:
     cost: Node | None = None
     simulation: Simulation = Simulation()
     description: str = ""
+    equilibrium_shift: Node | None = None
+    delay: int = 0
+    sensors: Node | None = None
+    memory: Node | None = None
+    arithmetic: str = "real"
     nominal_uses: Mapping[str, list[str]] = field(default_factory=dict)
 
     @cached_property
     def domain(self) -> Domain:
-        return Domain(self.states, self.uncertain)
+        return Domain(self.states, self.uncertain, self._shift(0, len(self.states)))
 
     @property
     def x(self) -> Node:
@@ -99,6 +117,50 @@ class System:
     @property
     def w(self) -> Node:
         return self.domain.w
+
+    @property
+    def model_input(self) -> Node:
+        """`x`, and then the measured parameters."""
+        return self.domain.model_input
+
+    @property
+    def model_input_names(self) -> list[str]:
+        return [axis.name for axis in self.domain.model_axes]
+
+    @property
+    def shown(self) -> int:
+        """How many states volumes and plots are of: all but the pending inputs."""
+        return len(self.states) - self.delay * len(self.inputs)
+
+    @property
+    def rounds(self) -> bool:
+        return self.arithmetic != "real"
+
+    @property
+    def rest_state(self) -> Node:
+        """The declared equilibrium, as a graph of the measured parameters."""
+        return self.following(self.equilibrium_state)
+
+    @property
+    def rest_input(self) -> Node:
+        shift = self._shift(len(self.states), len(self.inputs))
+        return self.equilibrium_input + shift if shift else graph.constant(self.equilibrium_input)
+
+    def following(self, state: ArrayLike) -> Node:
+        """A state that moves as the declared equilibrium does."""
+        return graph.constant(state) + self.domain.shift if self.domain.shift else graph.constant(state)
+
+    def _shift(self, start: int, count: int) -> Node | None:
+        if self.equilibrium_shift is None:
+            return None
+        shift = graph.concat(graph.entry_of(self.equilibrium_shift, start + k) for k in range(count))
+        return None if shift.is_constant else shift
+
+    def on_slice(self, expression: Node, rest: ArrayLike) -> tuple[Node, Node]:
+        """A variable for the `shown` states, and the expression with the rest at `rest`, and w nominal."""
+        shown = graph.variable("x", self.shown)
+        state = graph.concat([shown, *np.array(rest)[self.shown :]])
+        return shown, graph.substitute([self.nominal(expression)], {self.x: state})[0]
 
     @property
     def state_names(self) -> list[str]:
@@ -128,10 +190,42 @@ class System:
             return action
         return graph.clip(action, low, high)
 
+    def applied(self, expression: Node) -> Node:
+        """`expression` of the input that acts until the next sample, where `u` is the one just computed."""
+        oldest = slice(self.shown, self.shown + len(self.inputs))
+        return graph.substitute([expression], {self.u: self.x[oldest]})[0] if self.delay else expression
+
+    def sensed(self, expression: Node) -> Node:
+        return graph.substitute([expression], {self.x: self.sensors})[0] if self.sensors else expression
+
+    @cached_property
+    def next_memory(self) -> Node | None:
+        return self.memory and self.sensed(self.applied(self.memory))
+
+    def controller_states(self, memory: Node | None) -> list[Node]:
+        """The next values of the states after the plant's. The command `u` joins the pending inputs."""
+        waiting = [self.x[self.shown + len(self.inputs) :]] if self.delay > 1 else []
+        return [*filter(None, [memory]), *waiting, *[self.u] * bool(self.delay)]
+
+    @cached_property
+    def plant_evolution(self) -> Node:
+        size = self.dynamics.size
+        held = graph.concat([self.applied(self.dynamics), *np.zeros(len(self.states) - size)])
+        return self.time.evolution(self.x, held)[:size]
+
     @cached_property
     def evolution(self) -> Node:
-        """The derivative in continuous time, and the next state in discrete time."""
-        return self.time.evolution(self.x, self.dynamics)
+        """The derivative in continuous time, and the next state in discrete time. `u` is the command."""
+        return graph.concat([self.plant_evolution, *self.controller_states(self.next_memory)])
+
+    @cached_property
+    def stiffness(self) -> float:
+        """The size of the plant's fastest pole, in most of the box."""
+        rng, size = np.random.default_rng(0), self.dynamics.size
+        rows = {self.x: self.domain.sample(64, rng), self.u: uniform(self.input_box, 64, rng)}
+        (slopes,) = graph.evaluate([self.nominal(graph.jacobian(self.dynamics, self.x))], rows)
+        matrices = np.nan_to_num(slopes, posinf=0, neginf=0).reshape(64, size, -1)[..., :size]
+        return float(np.quantile(np.abs(np.linalg.eigvals(matrices)).max(axis=1), 0.9))
 
     @cached_property
     def drift(self) -> Node:
@@ -144,31 +238,54 @@ class System:
     def under(self, controller: Node | None, expression: Node) -> Node:
         """`expression` with the clipped controller in place of `u`."""
         return (
-            graph.substitute([expression], {self.u: self.clip(controller)})[0] if controller else expression
+            graph.substitute([expression], {self.u: self.sensed(self.clip(controller))})[0]
+            if controller
+            else expression
         )
 
     def closed_loop(self, controller: Node | None) -> Node:
         """`evolution` under the clipped controller: a graph of `x` and `w`."""
         return self.under(controller, self.evolution)
 
-    def require_same_wiring(self, other: System, origin: str) -> None:
-        """A controller that was made for this system already holds its `[policy]`, and takes no other."""
-        if (self.state_names, self.input_names) != (other.state_names, other.input_names):
-            raise InputError(
-                f"{origin} is for the states {self.state_names} and inputs {self.input_names}, but "
-                f"{other.name!r} "
-                f"has {other.state_names} and {other.input_names}; use the same names, in the same order"
-            )
-        if other.policy.is_given and other._wiring() != self._wiring():
-            raise InputError(
-                f"{origin} is already wired to its plant, but [policy] of {other.name!r} asks for "
-                "other wiring; "
-                "remove that table, or give the network as it was first exported"
-            )
+    def rewired(self, other: System, origin: str) -> dict[Node, Node]:
+        """What a model of this system reads, by name, in another.
 
-    def _wiring(self) -> tuple[object, ...]:
-        states = graph.concat(self.x[index] for index in range(self.x.size))
-        return self.policy.observation or states, self.policy.action, self.policy.output
+        It holds its `[policy]`, and takes no other.
+        """
+        ours, theirs = self.model_input_names, other.model_input_names
+        if missing := [name for name in ours if name not in theirs] or set(self.input_names) ^ set(
+            other.input_names
+        ):
+            raise InputError(
+                f"{origin} is for the states {ours} and inputs {self.input_names}, but {other.name!r} has "
+                f"{theirs} and {other.input_names}; give {sorted(missing)[0]!r} the same name in both"
+            )
+        entries = [graph.entry_of(other.model_input, theirs.index(name)) for name in ours]
+        reads = {
+            self.w[k]: entry
+            for k, entry in zip(self.domain.measured, entries[len(self.states) :], strict=True)
+        }
+        reads[self.x] = (
+            other.x if self.state_names == other.state_names else graph.concat(entries[: len(self.states)])
+        )
+        if other.policy.is_given and other._wiring({}, other.input_names) != self._wiring(
+            reads, other.input_names
+        ):
+            raise InputError(
+                f"{origin} is already wired to its plant, but [policy] of {other.name!r} asks for other "
+                "wiring; remove that table, or give the network as it was first exported"
+            )
+        return reads
+
+    def _wiring(self, reads: dict[Node, Node], inputs: list[str]) -> list[object]:
+        """Equal for equal wiring, however the states and the inputs are ordered."""
+        by_entry = (
+            {self.x[k]: graph.entry_of(reads[self.x], k) for k in range(self.x.size)} | reads if reads else {}
+        )
+        observation, action = self.policy.observation or self.model_input, self.policy.action
+        rows = [graph.entry_of(observation, k) for k in range(observation.size)]
+        rows += [graph.entry_of(action, self.input_names.index(name)) for name in inputs] if action else []
+        return [*graph.substitute(rows, by_entry), self.policy.output]
 
     def nominal(self, expression: Node) -> Node:
         """`expression` with every uncertain quantity at its nominal value."""

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 
 from certkit.errors import InputError
 from certkit.system.names import quoted, suggestion
 
-SYSTEM_FORMAT = 1
+SYSTEM_FORMAT = 2
+MAX_DELAY = 50
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -36,8 +45,10 @@ def _label(value: Any) -> str:
 
 
 def _format(value: Any) -> int:
-    if type(value) is not int or value != SYSTEM_FORMAT:
-        raise ValueError(f"this certkit reads format {SYSTEM_FORMAT} only; upgrade it, or correct the number")
+    if type(value) is not int or not 1 <= value <= SYSTEM_FORMAT:
+        raise ValueError(
+            f"this certkit reads formats up to {SYSTEM_FORMAT}; upgrade it, or correct the number"
+        )
     return value
 
 
@@ -85,6 +96,11 @@ class Parameter(Table):
     nominal: Expression
     range: Range | None = None
     unit: Label | None = None
+    measured: StrictBool = False
+
+
+class MemoryEntry(Quantity):
+    next: Expression
 
 
 class EquilibriumTable(Table):
@@ -113,6 +129,11 @@ class Require(Table):
 class Time(Table):
     model: str = "continuous"
     sample_time: Expression | None = None
+    delay: Annotated[int, Field(ge=0, le=MAX_DELAY, strict=True)] = 0
+
+
+class ControllerTable(Table):
+    arithmetic: Literal["real", "float32"] = "real"
 
 
 class Cost(Table):
@@ -139,6 +160,9 @@ class SystemFile(Table):
     disturbances: dict[str, Disturbance] = {}
     definitions: dict[str, Expression] = {}
     dynamics: dict[str, Expression]
+    sensors: dict[str, Expression] = {}
+    memory: dict[str, MemoryEntry] = {}
+    controller: ControllerTable = Field(default_factory=ControllerTable)
     equilibrium: Annotated[EquilibriumTable, BeforeValidator(_equilibrium)] = Field(
         default_factory=EquilibriumTable
     )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 from certkit import graph
@@ -61,7 +62,9 @@ class _Scope(Scope):
 
 
 class Terms:
-    """Each name has two meanings: `actual` reads uncertain quantities from `w`, and `nominal` does not.
+    """Each name has three meanings: `actual` reads uncertain quantities from `w`, and `nominal` does not.
+
+    `known` is the controller's: it reads only the measured ones. `states` include the memory.
 
     `stored` is as in `parse_system`, and `nominal_uses` as in `System`.
     """
@@ -71,7 +74,11 @@ class Terms:
         self._places = _places(file)
         uncertain = {name: entry for name, entry in file.parameters.items() if entry.range}
         ranged = [*uncertain, *file.disturbances]
-        variables = _entries("x", file.states, "states") | _entries("u", file.inputs, "inputs")
+        pending = _pending_names(file)
+        variables = _entries("x", [*file.states, *file.memory, *pending], "states") | _entries(
+            "u", file.inputs, "inputs"
+        )
+        self.x = graph.variable("x", len(file.states) + len(file.memory) + len(pending))
 
         formulas = {name: entry.nominal for name, entry in file.parameters.items()} | file.definitions
         formulas |= {name: entry.nominal or "0" for name, entry in file.disturbances.items()}
@@ -86,12 +93,41 @@ class Terms:
         self.actual = self._resolve(formulas, variables | self._ranged, values) if ranged else self.nominal
         self._unmarked = self._resolve(formulas, variables | self._ranged, {}) if ranged else self.nominal
 
-        self.states = tuple(self._axis(name, q.range, q.unit) for name, q in file.states.items())
+        self._measured = {canonical(name) for name, entry in file.parameters.items() if entry.measured}
+        if idle := self._measured - self._ranged.keys():
+            raise InputError(f"{self._places[min(idle)]}: a measured parameter needs a range; add one")
+        measured = {name: self._ranged[name] for name in self._measured}
+        self.known = self._resolve(formulas, variables | measured, values) if measured else self.nominal
+
+        self.states = tuple(
+            self._axis(name, q.range, q.unit) for name, q in (file.states | file.memory).items()
+        )
         self.inputs = tuple(self._axis(name, q.range, q.unit) for name, q in file.inputs.items())
+        self.pending = tuple(
+            replace(axis, name=name, saturates=True)
+            for name, axis in zip(pending, self.inputs * file.time.delay, strict=True)
+        )
         self.uncertain = (
             *(self._uncertain(name, p.range, p.unit) for name, p in uncertain.items() if p.range),
             *(self._uncertain(name, d.range, d.unit) for name, d in file.disturbances.items()),
         )
+
+    def of_plant(self, node: Node) -> Node:
+        """The plant and its sensors know nothing of what the controller keeps."""
+        nodes = set(graph.topological([node]))
+        for index, axis in list(enumerate(self.states + self.pending))[len(self._file.states) :]:
+            if self.x[index] in nodes:
+                raise InputError(
+                    f"{axis.name!r} belongs to the controller, and acts on the plant only through an input"
+                )
+        return node
+
+    def of_controller(
+        self, expressions: Sequence[str], outputs: Node | None = None, place: str = "the controller"
+    ) -> Node:
+        vector = graph.concat(parse_expression(each, self.known, outputs) for each in expressions)
+        self.require_certain(place, expressions, outputs, self._measured)
+        return vector
 
     def constant(self, expression: str) -> Node:
         return _require_constant(parse_expression(expression, self.nominal))
@@ -116,24 +152,25 @@ class Terms:
         return [name for name, entry in self._ranged.items() if entry in nodes]
 
     def note_nominal(
-        self, place: str, expressions: Iterable[str], outputs: Node | None = None, own: str = ""
+        self, place: str, expressions: Iterable[str], outputs: Node | None = None, known: Container[str] = ()
     ) -> None:
-        """Records the uncertain quantities, but for `own`, in a place that sees only their nominal values."""
-        if names := [name for name in self.uncertain_in(expressions, outputs, self._unmarked) if name != own]:
+        """Records the uncertain quantities, but those `known`, whose nominal values a place sees."""
+        if names := [
+            name for name in self.uncertain_in(expressions, outputs, self._unmarked) if name not in known
+        ]:
             self.nominal_uses[place] = list(dict.fromkeys([*self.nominal_uses.get(place, []), *names]))
 
     def require_certain(
-        self, place: str, expressions: Sequence[str], outputs: Node | None = None, own: str = ""
+        self, place: str, expressions: Sequence[str], outputs: Node | None = None, known: Container[str] = ()
     ) -> None:
         """The same for a part of the loop, where the true values would make another loop."""
-        bare = [name for name in self.uncertain_in(expressions, outputs) if name != own]
+        bare = [name for name in self.uncertain_in(expressions, outputs) if name not in known]
         if bare and not self._stored:
             raise InputError(
                 f"{bare[0]!r} is uncertain, so it is ambiguous here; write nominal({bare[0]}) for its "
-                "nominal "
-                "value, or put its effect in [dynamics]"
+                "nominal value, mark it as measured, or put its effect in [dynamics] or [sensors]"
             )
-        self.note_nominal(place, expressions, outputs, own)
+        self.note_nominal(place, expressions, outputs, known)
 
     def ends(self, axis: Axis) -> tuple[float, float]:
         return self.nominal.rounded(axis.low), self.nominal.rounded(axis.high)
@@ -151,7 +188,7 @@ class Terms:
         with located(self._places[canonical(name)]):
             axis = Axis(name, self.constant(ends[0]), self.constant(ends[1]), unit, ends)
             note = self.require_certain if canonical(name) in self._ranged else self.note_nominal
-            note(f"the range of {name}", ends, own=canonical(name))
+            note(f"the range of {name}", ends, known=[canonical(name)])
             low, high = self.ends(axis)
             if not low < high:
                 raise InputError(f"the range [{low:g}, {high:g}] is empty or a point; write [low, high]")
@@ -168,19 +205,35 @@ class Terms:
                 f"[{low:g}, {high:g}]; write {{ nominal = ..., range = [...] }} with a value inside it"
             )
         varies = name in self._file.disturbances
-        return Uncertain(name, axis.low, axis.high, unit, ends, nominal=nominal, varies=varies)
+        return Uncertain(
+            name,
+            axis.low,
+            axis.high,
+            unit,
+            ends,
+            nominal=nominal,
+            varies=varies,
+            measured=canonical(name) in self._measured,
+        )
 
 
 def _places(file: SystemFile) -> dict[str, str]:
     places: dict[str, str] = {}
-    for table in ("parameters", "states", "inputs", "disturbances", "definitions"):
+    for table in ("parameters", "states", "inputs", "disturbances", "definitions", "memory"):
         for name in getattr(file, table):
             with located(f"[{table}]"):
                 check_name(name)
                 if canonical(name) in places:
                     raise InputError(f"{name!r} is also {places[canonical(name)]}; rename one of them")
             places[canonical(name)] = f"[{table}] {name}"
+    if taken := [places[canonical(name)] for name in _pending_names(file) if canonical(name) in places]:
+        raise InputError(f"{taken[0]}: that is the name of a pending input under [time] delay; rename it")
     return places
+
+
+def _pending_names(file: SystemFile) -> list[str]:
+    """From the oldest, which is applied next."""
+    return [f"{name}_pending{age}" for age in range(1, file.time.delay + 1) for name in file.inputs]
 
 
 def _entries(symbol: str, names: Iterable[str], what: str) -> dict[str, Node]:

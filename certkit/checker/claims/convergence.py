@@ -8,13 +8,16 @@ from operator import add, mul
 
 from flint import arb, arb_mat, fmpq, fmpq_mat
 
-from certkit.checker.balls import evaluate, vector
+from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.claims.reaching import SetTheorem
 from certkit.checker.functions import ZERO
-from certkit.checker.primitives import absolute, gradient, power
-from certkit.checker.theorem import Condition, require
+from certkit.checker.loop import ends
+from certkit.checker.primitives import absolute, largest, power
+from certkit.checker.rejection import require
+from certkit.checker.theorem import Condition
+from certkit.checker.time.rules import slopes_of
 from certkit.checker.zeros import vanishes
-from certkit.claims.proof import LocalArgument
+from certkit.claims.proof import LocalArgument, Trim
 from certkit.graph.node import Node, concat, constant, dot, matmul, take
 
 
@@ -29,31 +32,74 @@ class ConvergenceTheorem(SetTheorem):
         require(local, "the proof has no local argument, which an asymptotic claim needs")
         assert local is not None
         _require_well_formed(local, self.n, self.time.greatest_rate)
-        metric = _exact(local.metric)
-        inverse = metric.inv()
-        unit_reach = vector(arb(inverse[i, i]).sqrt() for i in range(self.n))
-        drift = self.time.drift(self.x, self.f)
-        if self.uncertain:
-            require(vanishes(drift, self.x, self.claim.centre), "the equilibrium moves with the uncertainty")
+        require(not self.system.rounds, "rounding keeps the loop from coming to rest")
+        inverse = _exact(local.metric).inv()
+        unit_reach, shift = vector(arb(inverse[i, i]).sqrt() for i in range(self.n)), None
+        if local.trim:
+            fitted = self._fitted(local.trim)
+            shift = reduce(add, parts) if (parts := [*filter(None, [self.shift, fitted])]) else None
+            yield from self._rests_nearby(local, local.trim, unit_reach, fitted, shift)
+        else:
+            self._require_small_residual(local, unit_reach)
+
+        reach, ellipsoid = unit_reach * local.radius, self._square(local, local.radius) - 1
+        moved, unmoved = (self.x + shift, self.x - shift) if shift else (self.x, self.x)
+        yield from self.on_target(reach, [ellipsoid], shift)
+        for name, goal in self._contraction(local):
+            yield self.near_centre(f"contraction:{name}", reach, [ellipsoid], self.at(moved, goal))
+        # With a trim, a state must come within 3/4 of the radius, and the equilibrium is within 1/8.
+        beyond = self.at(unmoved, (0.5625 - 1 if local.trim else 0) - ellipsoid)
+        terms = _monomials(self.at(unmoved, self.offset) * constant(local.scale), local.exponents)
+        yield self.everywhere("inner", [self.trap, beyond], self.change(matmul(local.coefficients, terms)))
+        yield from self.into_inner_set()
+
+    def _square(self, local: LocalArgument, radius: float) -> Node:
+        scaled = self.offset * constant(radius) ** -1
+        return dot(scaled, matmul(local.metric, scaled))
+
+    def _require_small_residual(self, local: LocalArgument, unit_reach: Balls) -> None:
+        require(not self.shift, "the equilibrium moves, and the proof does not follow it")
+        if self.uncertain or self.time.is_enclosed:
+            at_rest = vanishes(self.loop.rest, self.x, self.claim.centre)
+            require(at_rest, "the equilibrium moves with the uncertainty, or is not at the centre")
             distance = ZERO
         else:
-            residual = arb_mat(self.n, 1, evaluate(drift, {self.x: self.centre}).tolist())
-            distance = (residual.transpose() * arb_mat(metric) * residual)[
-                0, 0
-            ].abs_upper().sqrt() / local.rate
+            residual = arb_mat(self.n, 1, evaluate(self.loop.rest, {self.x: self.centre}).tolist())
+            square = residual.transpose() * arb_mat(_exact(local.metric)) * residual
+            distance = square[0, 0].abs_upper().sqrt() / local.rate
         require(distance < local.radius, "the ellipsoid's centre is too far from being an equilibrium")
         spread = unit_reach * distance
         for (low, high), centre, reach in zip(self.claim.enclosure or (), self.centre, spread, strict=True):
             holds = reach <= centre - low and reach <= high - centre
             require(holds, "the equilibrium is not shown to lie in its stated enclosure")
 
-        scaled = self.offset * constant(local.radius) ** -1
-        ellipsoid = dot(scaled, matmul(local.metric, scaled)) - 1
-        yield self.near_centre("target", unit_reach * local.radius, [ellipsoid], self.region)
-        for i, row in enumerate(self._contraction(local)):
-            yield self.near_centre(f"contraction:{i}", unit_reach * local.radius, [ellipsoid], row)
-        yield self.everywhere("inner", [self.trap, 0 - ellipsoid], self.change(self._polynomial(local)))
-        yield from self.into_inner_set()
+    def _fitted(self, trim: Trim) -> Node | None:
+        if not trim.exponents:
+            return None
+        fits = {len(row) for row in trim.exponents} == {self.uncertain} and len(trim.coefficients) == self.n
+        fits = fits and {len(row) for row in trim.coefficients} == {len(trim.exponents)}
+        require(fits and self.uncertain, "the trim does not have the system's dimension")
+        low, high = ends(self.system.uncertain)
+        scaled = (2 * self.variables[-1] - (low + high)) * (high - low) ** -1
+        return matmul(trim.coefficients, _monomials(scaled, trim.exponents))
+
+    def _rests_nearby(
+        self, local: LocalArgument, trim: Trim, unit_reach: Balls, fitted: Node | None, shift: Node | None
+    ) -> Iterator[Condition]:
+        """A field that points outwards all over the edge of an ellipsoid is zero somewhere inside."""
+        require(not any(axis.varies for axis in self.system.uncertain), "a disturbance moves the equilibrium")
+        require(0 < 8 * trim.distance <= local.radius, "the trim's distance is out of range")
+        square = {len(trim.inverse), *map(len, trim.inverse)} == {self.n}
+        require(square, "the trim does not have the system's dimension")
+        reach, shape = unit_reach * trim.distance, self._square(local, trim.distance) - 1
+        field = matmul(trim.inverse, self.at(self.x + shift if shift else self.x, self.loop.rest))
+        per_distance = constant(trim.distance) ** -1
+        normal = matmul(local.metric, self.offset * per_distance)
+        goal = dot(normal, (self.offset - field) * per_distance) - 1
+        yield self.near_centre("equilibrium", reach, [shape], goal)
+        low, high = map(constant, zip(*self.claim.enclosure or (), strict=True))
+        for i, side, goal in self.outside(self.x + fitted if fitted else self.x, low, high):
+            yield self.near_centre(f"enclosure:{i}:{side}", reach, [shape], goal)
 
     def settles(self, i: int, tolerance: Node, name: str) -> Iterator[Condition]:
         assert self.claim.enclosure is not None
@@ -62,11 +108,14 @@ class ConvergenceTheorem(SetTheorem):
         require(holds, f"{name} is not met by the equilibrium's enclosure")
         yield from ()
 
-    def _contraction(self, local: LocalArgument) -> Iterator[Node]:
+    def _contraction(self, local: LocalArgument) -> Iterator[tuple[object, Node]]:
         """For each row of basis' M basis: its diagonal entry plus the absolute values of the others."""
         indices, rate = range(self.n), constant(local.rate)
         basis = [constant(row) for row in local.basis]
-        slopes = [matmul(local.basis, gradient(self.f[k], self.x), transposed=True) for k in indices]
+        slopes, premises = self.time.slopes(self.loop.plant, self.x, local.basis, local.flow)
+        slopes += (row for other in self.loop.others for row in slopes_of(other, self.x, local.basis))
+        if premises:
+            yield "flow", largest(premises)
 
         def with_metric(left: list[Node], right: list[Node], i: int) -> Node:
             """Row i of left' P right, for matrices given by their rows."""
@@ -74,14 +123,15 @@ class ConvergenceTheorem(SetTheorem):
 
         for i in indices:
             row = self.time.contraction(partial(with_metric, i=i), basis, slopes, rate)
-            yield reduce(add, (row[j] if j == i else absolute(row[j]) for j in indices))
+            yield i, reduce(add, (row[j] if j == i else absolute(row[j]) for j in indices))
 
-    def _polynomial(self, local: LocalArgument) -> Node:
-        scaled, factors = self.offset * constant(local.scale), []
-        for i, exponents in enumerate(zip(*local.exponents, strict=True)):
-            powers = concat(power(scaled[i], k) for k in range(max(exponents) + 1))
-            factors.append(take(powers, exponents))
-        return matmul(local.coefficients, reduce(mul, factors))
+
+def _monomials(scaled: Node, exponents: Sequence[Sequence[int]]) -> Node:
+    factors = []
+    for i, column in enumerate(zip(*exponents, strict=True)):
+        powers = concat(power(scaled[i], k) for k in range(max(column) + 1))
+        factors.append(take(powers, column))
+    return reduce(mul, factors)
 
 
 def _exact(rows: Sequence[Sequence[float]]) -> fmpq_mat:

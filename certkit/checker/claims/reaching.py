@@ -6,7 +6,8 @@ from flint import arb
 
 from certkit.checker.balls import vector
 from certkit.checker.functions import ZERO
-from certkit.checker.theorem import Condition, Theorem, require
+from certkit.checker.rejection import require
+from certkit.checker.theorem import Condition, Theorem
 from certkit.claims.proof import LocalArgument
 from certkit.graph.node import constant, dot
 
@@ -19,6 +20,7 @@ class BallTheorem(Theorem):
         require(
             eps and not self.claim.enclosure, "reaches-ball has an eps, and no enclosure of an equilibrium"
         )
+        require(not self.shift, "the ball is fixed, but the equilibrium moves")
         assert eps is not None
         reach, scaled = vector(map(arb, eps)), self.offset * constant(eps) ** -1
         ball = dot(scaled, scaled) - 1
@@ -32,7 +34,7 @@ class SetTheorem(Theorem):
 
     def progress(self, local: LocalArgument | None) -> Iterator[Condition]:
         require(not (self.claim.eps or self.claim.enclosure), "reaches-set has no eps and no enclosure")
-        yield self.near_centre("target", self.centre * ZERO, [], self.region)
+        yield from self.on_target(self.centre * ZERO, [], self.shift)
         yield from self.into_inner_set()
 
     def into_inner_set(self) -> Iterator[Condition]:

@@ -3,8 +3,9 @@
 import math
 
 from certkit.checker.primitives import gradient
-from certkit.checker.time.rules import Product, TimeRules
+from certkit.checker.time.rules import Plant, Product, Step, TimeRules
 from certkit.graph.node import Node, dot
+from certkit.system.time.bounds import FlowBounds
 
 
 class FlowRules(TimeRules):
@@ -12,8 +13,8 @@ class FlowRules(TimeRules):
     greatest_rate = math.inf
     exits_at_faces = True
 
-    def evolution(self, x: Node, dynamics: Node, h: Node | None) -> Node:
-        return dynamics
+    def advance(self, plant: Plant, bounds: FlowBounds | None) -> Step:
+        return Step(plant.at_start(plant.field))
 
     def drift(self, x: Node, f: Node) -> Node:
         return f

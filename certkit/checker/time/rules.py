@@ -3,23 +3,68 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
-from certkit.graph.node import Node
+from certkit.checker.primitives import gradient
+from certkit.graph.node import Node, matmul, substitute
+from certkit.system.time.bounds import FlowBounds
 
 Product = Callable[[list[Node], list[Node]], Node]
 
 
+@dataclass(frozen=True)
+class Plant:
+    """`field` is the plant's table, in `y`, w and the variables that are `held` at values. `y` is at `start`.
+
+    `h` is the sample time. `varying` has the ends of each entry of w that is a disturbance.
+    """
+
+    y: Node
+    field: Node
+    start: Node
+    held: dict[Node, Node]
+    h: Node | None
+    varying: Sequence[tuple[Node, Node] | None]
+
+    def at_start(self, expression: Node) -> Node:
+        return substitute([expression], {self.y: self.start, **self.held})[0]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The plant's part of `f`. Until then it stays in the convex hull of its start and the `passages`.
+
+    That holds if each of the `premises` is negative.
+    """
+
+    end: Node
+    passages: Sequence[Node] = ()
+    premises: Sequence[Node] = ()
+
+
 class TimeRules(ABC):
-    """`dynamics` and `h`, the sample time, are in primitives."""
+    """All graphs are in primitives."""
 
     kind: ClassVar[str]
     greatest_rate: ClassVar[float]
     exits_at_faces: ClassVar[bool]  # Or else from anywhere.
+    has_derivatives: ClassVar[bool] = True
+    is_enclosed: ClassVar[bool] = False
 
     @abstractmethod
-    def evolution(self, x: Node, dynamics: Node, h: Node | None) -> Node: ...
+    def advance(self, plant: Plant, bounds: FlowBounds | None) -> Step: ...
+
+    def rest(self, plant: Plant) -> Node:
+        """Zero where the plant is at rest."""
+        return self.drift(plant.start, self.advance(plant, None).end)
+
+    def slopes(
+        self, plant: Plant, x: Node, basis: Sequence[Sequence[float]], bounds: FlowBounds | None
+    ) -> tuple[list[Node], Sequence[Node]]:
+        """The plant's rows of JQ, with Q the basis, and the premises of those."""
+        return slopes_of(self.advance(plant, None).end, x, basis), ()
 
     @abstractmethod
     def drift(self, x: Node, f: Node) -> Node: ...
@@ -37,3 +82,7 @@ class TimeRules(ABC):
     @abstractmethod
     def contraction(self, product: Product, basis: list[Node], slopes: list[Node], rate: Node) -> Node:
         """A row of Q'MQ, from that row of left' P right. `basis` is Q, and `slopes` is JQ."""
+
+
+def slopes_of(vector: Node, x: Node, basis: Sequence[Sequence[float]]) -> list[Node]:
+    return [matmul(basis, gradient(vector[k], x), transposed=True) for k in range(vector.size)]

@@ -1,13 +1,18 @@
 """A map, and the integrator steps that make one."""
 
-from certkit.checker.time.rules import Product, TimeRules
+from certkit.checker.time.rules import Plant, Product, Step, TimeRules
 from certkit.graph.node import Node, constant, substitute
+from certkit.system.time.bounds import FlowBounds
 
 
 class MapRules(TimeRules):
     kind = "map"
     greatest_rate = 1.0
     exits_at_faces = False
+    has_derivatives = False
+
+    def advance(self, plant: Plant, bounds: FlowBounds | None) -> Step:
+        return Step(plant.at_start(self.evolution(plant.y, plant.field, plant.h)))
 
     def evolution(self, x: Node, dynamics: Node, h: Node | None) -> Node:
         return dynamics
@@ -30,6 +35,7 @@ class MapRules(TimeRules):
 
 class EulerRules(MapRules):
     kind = "euler"
+    has_derivatives = True
 
     def evolution(self, x: Node, dynamics: Node, h: Node | None) -> Node:
         assert h is not None
@@ -38,6 +44,7 @@ class EulerRules(MapRules):
 
 class RungeKuttaRules(MapRules):
     kind = "rk4"
+    has_derivatives = True
 
     def evolution(self, x: Node, dynamics: Node, h: Node | None) -> Node:
         assert h is not None

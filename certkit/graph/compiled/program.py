@@ -27,6 +27,8 @@ INPUT, CONSTANT, ADD, SUB, MUL, SCALE, DENSE = range(7)
 RELU, SATURATE, STEP, SIGN, TANH, TANH_SLOPE, EXP, LOG, SIN, COS, ATAN, ERF, SOFTPLUS = range(7, 20)
 SQUARE, RECIPROCAL, SQRT, ABS_POWER, SIGNED_POWER = range(20, 25)
 
+ROUNDED, FREE = 1, 2  # A constant that is not quite the one stored; and one that is anywhere within 1 of it.
+
 PRIMITIVES = {
     "add": ADD, "sub": SUB, "mul": MUL, "relu": RELU, "saturate": SATURATE, "step": STEP, "sign": SIGN,
     "tanh": TANH, "tanh_slope": TANH_SLOPE, "exp": EXP, "log": LOG, "sin": SIN, "cos": COS, "atan": ATAN,
@@ -111,7 +113,7 @@ class Lowering:
                 needs[node] = self._needs(node)
                 stack.extend(reversed(needs[node]))
             else:
-                fixed = all(need in self._fixed for need in needs[node])
+                fixed = node.op != "free" and all(need in self._fixed for need in needs[node])
                 self._slots[node] = self._translate(node, needs[node], fixed)
                 if fixed:
                     self._fixed.add(node)
@@ -136,8 +138,14 @@ class Lowering:
             return self._emit(CONSTANT, node.size, fixed, numbers=self._store(node))
         if node.op == "variable":
             raise ValueError(f"the variable {node.data} is not an input")
+        if node.op == "free":
+            return self._emit(
+                CONSTANT, node.size, False, numbers=self._append(np.zeros(node.size)), columns=FREE
+            )
         if node.op in ("rational", "pi"):
-            return self._emit(CONSTANT, 1, fixed, numbers=self._append([nearest_double(node)]), columns=1)
+            return self._emit(
+                CONSTANT, 1, fixed, numbers=self._append([nearest_double(node)]), columns=ROUNDED
+            )
         if node.op == "take":
             return [slots[0][index] for index in node.data]
         if node.op == "concat":
@@ -174,7 +182,7 @@ class Lowering:
         )
 
     def _emit(self, opcode: int, size: int, fixed: bool, *sources: list[int], **fields: Any) -> list[int]:
-        """For CONSTANT, a non-zero `columns` marks a value that was rounded."""
+        """For CONSTANT, `columns` may be ROUNDED or FREE."""
         starts = [0, 0]
         for place, source in enumerate(sources):
             starts[place] = len(self._operands)
@@ -213,6 +221,10 @@ def lower(inputs: Sequence[Node], outputs: Sequence[Node]) -> Program:
             "use fewer states or a smaller network"
         )
     return program
+
+
+def has_free_values(program: Program) -> bool:
+    return bool(((program.code[:, OPCODE] == CONSTANT) & (program.code[:, COLUMNS] == FREE)).any())
 
 
 def boxes_a_task(program: Program) -> int:

@@ -14,6 +14,7 @@ from certkit.graph import Array, Node
 from certkit.query import Box
 from certkit.system.domain import Domain
 from certkit.system.time.model import TimeModel, runge_kutta_step
+from certkit.system.time.motion import Motion
 
 _COMPLEX_STEP = 1e-30j  # It gives derivatives without cancellation.
 
@@ -29,8 +30,8 @@ class Continuous(TimeModel):
     def __post_init__(self) -> None:
         if self.sample_time:
             raise InputError(
-                'sample_time needs a discrete model; add model = "rk4" or "euler" to step a differential '
-                'equation, or "map" if [dynamics] gives the next state'
+                'sample_time needs a discrete model; add model = "sampled" for a controller that holds '
+                'its input, or "map" if [dynamics] gives the next state'
             )
 
     def words(self) -> str:
@@ -48,9 +49,9 @@ class Continuous(TimeModel):
     def images(self, function: Node, x: Node, evolution: Node) -> list[Node]:
         return []
 
-    def exits(self, domain: Domain, evolution: Node, index: int) -> Iterator[tuple[str, Box, Node]]:
-        yield "low", domain.face(index, 0), -evolution[index]
-        yield "high", domain.face(index, 1), evolution[index]
+    def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
+        yield "low", domain.face(index, 0), -motion.end[index]
+        yield "high", domain.face(index, 1), motion.end[index]
 
     def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
         pushed, weighted = graph.push_forward(evolution, x, direction), graph.matmul(metric, direction)

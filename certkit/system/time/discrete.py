@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from certkit.graph import Array, Node
 from certkit.query import Box
 from certkit.system.domain import Domain
 from certkit.system.time.model import TimeModel
+from certkit.system.time.motion import Motion
 
 _DEADBEAT = 1e-3  # A smaller pole counts as this one, so that its logarithm is finite.
 
@@ -32,9 +34,10 @@ class Discrete(TimeModel):
     def images(self, function: Node, x: Node, evolution: Node) -> list[Node]:
         return graph.substitute([function], {x: evolution})
 
-    def exits(self, domain: Domain, evolution: Node, index: int) -> Iterator[tuple[str, Box, Node]]:
-        yield "low", domain.box, domain.states[index].low - evolution[index]
-        yield "high", domain.box, evolution[index] - domain.states[index].high
+    def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
+        places = [each[index] for each in motion.passages if index < each.size] or [motion.end[index]]
+        yield "low", domain.box, domain.states[index].low - reduce(graph.minimum, places)
+        yield "high", domain.box, reduce(graph.maximum, places) - domain.states[index].high
 
     def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
         pushed = graph.matmul(metric, graph.push_forward(evolution, x, direction))
@@ -77,15 +80,20 @@ class Discrete(TimeModel):
 
 
 @dataclass(frozen=True)
-class IntegratorStep(Discrete):
-    """One step of an integrator stands for the flow between two samples."""
+class Stepped(Discrete):
+    """A differential equation, seen at samples."""
 
     sample_time: Node = None  # type: ignore[assignment]
-    disturbance_words = "held over each step, and changing arbitrarily between steps"
 
     def __post_init__(self) -> None:
         if self.sample_time is None:
             raise InputError(f"the model {self.kind!r} needs the length of its step; add sample_time")
+
+
+class IntegratorStep(Stepped):
+    """One step of an integrator stands for the flow between two samples."""
+
+    disturbance_words = "held over each step, and changing arbitrarily between steps"
 
     def words(self) -> str:
         return (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +14,8 @@ from certkit import graph
 from certkit.graph import Array, Node
 from certkit.query import Box
 from certkit.system.domain import Domain
+from certkit.system.time.bounds import FlowBounds
+from certkit.system.time.motion import LoopParts, Motion
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class TimeModel(ABC):
     exit_depth: ClassVar[float]  # From how far behind a face, as a share of the box, a state can leave.
     disturbance_words: ClassVar[str]
     has_derivatives: ClassVar[bool] = True  # In `[dynamics]`; or else that gives the next state.
+    is_enclosed: ClassVar[bool] = False  # `evolution` only approximates it, so that proofs need `FlowBounds`.
 
     # Proofs rest on the methods of this first group.
 
@@ -50,12 +54,26 @@ class TimeModel(ABC):
         """The function's values at the states to which `x` can jump. A flow has none."""
 
     @abstractmethod
-    def exits(self, domain: Domain, evolution: Node, index: int) -> Iterator[tuple[str, Box, Node]]:
+    def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
         """By name: graphs that are negative on these boxes if the state `index` stays in its range."""
 
     @abstractmethod
     def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
         """M @ direction, for the matrix M that is negative definite where the loop contracts at `rate`."""
+
+    def contraction_matrix(
+        self, loop: LoopParts, metric: Array, rate: Node, basis: Array, bounds: FlowBounds | None
+    ) -> tuple[list[Node], Node | None]:
+        """The rows of basis' M basis, and any excess that must be negative for them to be right."""
+        along = partial(self.contraction, loop.domain.x, loop.evolution, metric, rate)
+        return [graph.matmul(basis.T, along(graph.constant(column))) for column in basis.T], None
+
+    def motion(self, loop: LoopParts, bounds: FlowBounds | None) -> Motion:
+        return Motion(loop.evolution)
+
+    def rest(self, loop: LoopParts) -> Node:
+        """What is zero exactly where nothing moves."""
+        return self.drift(loop.domain.x, loop.evolution)
 
     # The rest is in floating point, for searches and simulation.
 
@@ -95,6 +113,18 @@ class TimeModel(ABC):
     @abstractmethod
     def solve_riccati(self, A: Array, B: Array, Q: Array, R: Array, decay: float) -> tuple[Array, Array]:
         """The LQR's matrix and gain, with every exponent left of `-decay`."""
+
+    def flow_orders(self, loop: LoopParts) -> tuple[int, ...]:
+        """Those that `FlowBounds` may have, the best first. A model that needs no enclosure has none."""
+        return ()
+
+    def variation(self, loop: LoopParts, basis: Array, bounds: FlowBounds) -> Motion:
+        """What `contraction_matrix` encloses with these bounds."""
+        raise NotImplementedError
+
+    def tuned(self, stiffness: Callable[[], float]) -> TimeModel:
+        """This model, ready to simulate a plant whose fastest pole is that large."""
+        return self
 
     @property
     def step_name(self) -> str:

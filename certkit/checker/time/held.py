@@ -1,0 +1,106 @@
+"""The exact flow under a held input, by Taylor's theorem with its remainder as a mean over the way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from math import factorial
+
+from certkit.checker.primitives import along, power
+from certkit.checker.rejection import require
+from certkit.checker.time.rules import Plant, Step
+from certkit.checker.time.steps import MapRules
+from certkit.graph.node import Node, concat, constant, dot, free, substitute, sum_of, take, variable
+from certkit.system.time.bounds import FlowBounds
+
+_FINER = 2  # Than the verifier's sub-steps, so that this enclosure is the tighter one.
+
+
+class SampledRules(MapRules):
+    kind = "sampled"
+    has_derivatives = True
+    is_enclosed = True
+
+    def rest(self, plant: Plant) -> Node:
+        return plant.at_start(plant.field)
+
+    def advance(self, plant: Plant, bounds: FlowBounds | None) -> Step:
+        require(bounds and len(bounds.padding) == plant.y.size, "the proof has no bounds for the flow")
+        assert bounds is not None
+        assert plant.h is not None
+        require(bounds.order > 0 and bounds.substeps > 0 and min(bounds.padding) > 0, "a flow bound is zero")
+        y, count = plant.y, _FINER * bounds.substeps
+        h, derivatives = plant.h * Fraction(1, count), [y, _with_shares(plant, plant.field, None)]
+        while len(derivatives) <= bounds.order:
+            derivatives.append(along(derivatives[-1], y, derivatives[1]))
+        passages, premises = [], []
+        for index in range(count):
+            tag = f"{y.data}:{index}"
+            known = [plant.at_start(each) for each in derivatives[:-1]]
+            # The rate of the k-th derivative is the next one, plus whatever the disturbances add.
+            unknown = [(bounds.order, derivatives[-1])]
+            for k, each in enumerate(derivatives[:-1]):
+                if (added := _added(plant, f"{tag}:{k}")) is not None:
+                    unknown.append((k + 1, along(each, y, added)))
+            means = []
+            for number, (degree, each) in enumerate(unknown):
+                time = _up_to(h, f"{tag}:when:{number}")
+                near = sum_of(_scaled(term, time, k, k) for k, term in enumerate(known))
+                near += free(f"{tag}:where:{number}", y.size) * bounds.padding
+                means.append((degree, replace(plant, start=near).at_start(each)))
+            strays = [_scaled(mean, h, k, k) * constant(bounds.padding) ** -1 for k, mean in means]
+            premises.append(len(strays) * sum_of(dot(each, each) for each in strays) - 1)
+            terms, time = [*enumerate(known), *means][1:], _up_to(h, tag)
+            passages.append(plant.start + h * sum_of(_scaled(term, time, k - 1, k) for k, term in terms))
+            plant = replace(plant, start=plant.start + sum_of(_scaled(term, h, k, k) for k, term in terms))
+        return Step(plant.start, passages, premises)
+
+    def slopes(
+        self, plant: Plant, x: Node, basis: Sequence[Sequence[float]], bounds: FlowBounds | None
+    ) -> tuple[list[Node], Sequence[Node]]:
+        """The plant and its variational equations, one for each column, are a flow too."""
+        size, columns = plant.y.size, [constant(column) for column in zip(*basis, strict=True)]
+        joint = variable("joint", size * (len(columns) + 1))
+        fields, held = [plant.field], dict(plant.held)
+        for number, column in enumerate(columns, start=1):
+            fields.append(along(plant.field, plant.y, joint[size * number : size * (number + 1)]))
+            for u, value in plant.held.items():
+                change = variable(f"du{number}", u.size)
+                held[change] = along(value, x, column)
+                fields[-1] += along(plant.field, u, change)
+        (field,) = substitute([concat(fields)], {plant.y: joint[:size]})
+        start = concat([plant.start, *(column[:size] for column in columns)])
+        step = self.advance(replace(plant, y=joint, field=field, start=start, held=held), bounds)
+        return [take(step.end, range(size + k, joint.size, size)) for k in range(size)], step.premises
+
+
+def _scaled(term: Node, time: Node, degree: int, order: int) -> Node:
+    return term * (power(time, degree) * Fraction(1, factorial(order))) if degree else term
+
+
+def _up_to(h: Node, tag: str) -> Node:
+    return h * (0.5 + 0.5 * free(tag, 1))
+
+
+def _with_shares(plant: Plant, expression: Node, shares: Node | None) -> Node:
+    """With each disturbance this far from the middle of its range, in half-widths."""
+    if not any(plant.varying):
+        return expression
+    w = variable("w", len(plant.varying))
+    values = (
+        0.5 * (ends[0] + ends[1] + (ends[1] - ends[0]) * (shares[k] if shares else 0)) if ends else w[k]
+        for k, ends in enumerate(plant.varying)
+    )
+    return substitute([expression], {w: concat(values)})[0]
+
+
+def _added(plant: Plant, tag: str) -> Node | None:
+    """By the disturbances to the field: its slope somewhere in their ranges, times their offsets."""
+    if not any(plant.varying):
+        return None
+    size = len(plant.varying)
+    offsets = free(f"{tag}:offsets", size)
+    direction = concat(0.5 * (e[1] - e[0]) * offsets[k] if e else 0 for k, e in enumerate(plant.varying))
+    slope = along(plant.field, variable("w", size), direction)
+    return None if slope.op == "constant" else _with_shares(plant, slope, free(f"{tag}:shares", size))

@@ -1,0 +1,77 @@
+"""Guesses the numbers that enclose a sampled loop's flow: as few sub-steps as cost the proof little."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from certkit import graph
+from certkit.claims import hypotheses
+from certkit.graph import Array
+from certkit.native.bounds import Bounds
+from certkit.search.level_finder import LevelFinder
+from certkit.search.value_samples import ValueSamples
+from certkit.system.domain import Domain
+from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, LoopBounds
+from certkit.system.time.motion import Motion
+
+_POINTS = 400
+_SPARE = 2.0  # The padding over what samples need, for states that they missed and for the proof's own slack.
+_LEAST_PADDING, _LEAST_OF_MOST = 1e-10, 0.02  # As shares of a state's size, and of the greatest such share.
+# The enclosure may take this share of V's change, at all but this share of the states.
+_SLACK, _EXCEPTIONS = 0.03, 0.1
+_WORTHWHILE = 0.75  # A disturbance has slack of its own. Twice the sub-steps must cut the whole to this.
+_INNERMOST = 1e-3  # Of V's range over the region.
+
+
+def padded(
+    enclose: Callable[[FlowBounds], Motion], order: int, sizes: Array, domain: Domain, points: Array
+) -> Iterator[FlowBounds]:
+    """With ever more sub-steps, each with a padding that holds at the points. `sizes` are the states'."""
+    for substeps in (2**k for k in range(int(math.log2(MOST_SUBSTEPS)) + 1)):
+        bounds = FlowBounds(order, substeps, tuple((_LEAST_PADDING * sizes).tolist()))
+        for attempt in range(3):
+            strays = enclose(bounds).strays
+            found = Bounds(domain.variables, [graph.concat(strays)])(points, points)
+            reach = np.maximum(-found.low, found.high).reshape(len(points), -1, len(sizes)) / sizes
+            if (defined := np.isfinite(reach).all(axis=(1, 2))).mean() < 1 - _EXCEPTIONS:
+                break
+            shares = np.maximum(reach[defined].max(axis=(0, 1)), _LEAST_PADDING)
+            shares = np.maximum(shares, _LEAST_OF_MOST * shares.max())
+            squares = ((reach[defined] / shares) ** 2).sum(axis=(1, 2)).max() * len(strays) / substeps
+            needed = shares * sizes * math.sqrt(max(squares, 1.0))
+            if attempt and (needed * math.sqrt(_SPARE) <= bounds.padding).all():
+                yield bounds
+                break
+            bounds = replace(bounds, padding=tuple((_SPARE * needed).tolist()))
+
+
+def fit_flow(finder: LevelFinder, level: float | None) -> FlowBounds | None:
+    """For the region at `level`, or the largest that the box allows."""
+    loop, size = finder.loop, finder.loop.system.dynamics.size
+    samples = ValueSamples(loop, loop.domain.clip(loop.system.equilibrium_state), finder.hints)
+    top = samples.top if level is None else loop.above(level)
+    edge = finder.sampled_limit(hypotheses.boundary(loop, top))
+    top = min(top, max(edge.most if edge else top, np.quantile(samples.values, 0.1)))
+    points = np.vstack([samples.points[:1], samples.below(top)])
+    points = points[
+        np.append(samples.rng.integers(len(points), size=_POINTS), np.argsort(samples.v(points))[-_POINTS:])
+    ]
+    outer = samples.v(points) - samples.bottom >= _INNERMOST * (top - samples.bottom)
+
+    best, least = None, math.inf
+    order = loop.time.flow_orders(loop.parts)[0]
+    enclose = lambda bounds: loop.time.motion(loop.parts, bounds)  # noqa: E731
+    for bounds in padded(enclose, order, loop.domain.widths[:size], loop.domain, points):
+        found = Bounds(loop.variables, [loop.within(LoopBounds(bounds)).v_change])(points, points)
+        shares = np.nan_to_num(found.remainder[:, 0] / np.abs(found.coefficients[:, 0, 0]), nan=np.inf)
+        slack = np.quantile(shares[outer] if outer.any() else shares, 1 - _EXCEPTIONS, method="lower")
+        if best and slack > _WORTHWHILE * least:
+            break
+        best, least = bounds, slack
+        if slack <= _SLACK:
+            break
+    return best

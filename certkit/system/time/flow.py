@@ -1,0 +1,105 @@
+"""Encloses the exact flow of a differential equation over one sample, as in docs/theorem.md."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from certkit import graph
+from certkit.graph import Node
+from certkit.system.domain import Domain
+from certkit.system.time.bounds import FlowBounds
+from certkit.system.time.motion import Motion
+
+Term = tuple[int, Node]  # A power of the time, and the rate that goes with it.
+
+
+@dataclass(frozen=True)
+class Flow:
+    """y' = `field`, from y = `start`. The field reads `y`, `w`, and variables that are `held` at values."""
+
+    domain: Domain
+    y: Node
+    field: Node
+    start: Node
+    held: Mapping[Node, Node]
+
+    def enclose(self, duration: Node, bounds: FlowBounds) -> Motion:
+        h, state = duration / bounds.substeps, graph.variable(f"{self.y.data} start", self.y.size)
+        disturbed = self.domain.is_disturbed and not self._push("").is_constant
+        rates = self._rates(bounds.order, disturbed)
+        values, passages, strays = {**self.held, state: self.start}, list[Node](), list[Node]()
+        for substep in range(bounds.substeps):
+            tag = f"{self.y.data} {substep}"
+            taylor = list(enumerate(graph.substitute(rates[:-1], {self.y: state})))
+            integrands = [(bounds.order, rates[-1])]
+            if disturbed:
+                integrands += (
+                    (k + 1, graph.push_forward(rate, self.y, self._push(f"{tag} {k}")))
+                    for k, rate in enumerate(rates[:-1])
+                )
+            remainders = [
+                (power, self._mean_on_the_way(integrand, taylor, h, bounds, f"{tag} mean {k}"))
+                for k, (power, integrand) in enumerate(integrands)
+            ]
+            terms, time = [*taylor[1:], *remainders], _some_time(h, tag)
+            slope = graph.sum_of(_term(rate, power, time, less=1) for power, rate in terms)
+            sizes = [_term(rate, power, h) for power, rate in remainders]
+            moves = [state + _polynomial(terms, h), state + h * slope, *sizes]
+            values[state], passage, *sizes = graph.substitute(moves, values)
+            passages, strays = [*passages, passage], strays + sizes
+        # By Cauchy and Schwarz, the terms of any one sub-step then add up to less than the padding.
+        squares = graph.sum_of(graph.total((stray / bounds.padding) ** 2) for stray in strays)
+        excess = len(strays) // bounds.substeps * squares - 1
+        return Motion(values[state], tuple(passages), excess, tuple(strays))
+
+    def _rates(self, order: int, disturbed: bool) -> list[Node]:
+        """y and its derivatives in time, with each disturbance in the middle of its range."""
+        calm = (
+            self._at_shares(self.field, graph.constant([0] * self.domain.w.size)) if disturbed else self.field
+        )
+        rates = [self.y, calm]
+        while len(rates) <= order:
+            rates.append(graph.push_forward(rates[-1], self.y, calm))
+        return rates
+
+    def _push(self, tag: str) -> Node:
+        """What the disturbances add to the field, by the mean value theorem in them."""
+        w, axes = self.domain.w, self.domain.uncertain
+        offsets, between = (graph.free(f"{tag} {name}", w.size) for name in ("offsets", "between"))
+        direction = graph.concat(
+            0.5 * (axis.high - axis.low) * offsets[k] if axis.varies else 0.0 for k, axis in enumerate(axes)
+        )
+        return self._at_shares(graph.push_forward(self.field, w, direction), between)
+
+    def _at_shares(self, expression: Node, shares: Node) -> Node:
+        """With each disturbance at a share, from -1 to 1, of its range."""
+        w, axes = self.domain.w, self.domain.uncertain
+        values = graph.concat(
+            0.5 * (axis.low + axis.high + (axis.high - axis.low) * shares[k]) if axis.varies else w[k]
+            for k, axis in enumerate(axes)
+        )
+        return graph.substitute([expression], {w: values})[0]
+
+    def _mean_on_the_way(
+        self, integrand: Node, taylor: list[Term], h: Node, bounds: FlowBounds, tag: str
+    ) -> Node:
+        """Each mean has free nodes of its own, since each weighs the way differently."""
+        padding = graph.free(f"{tag} padding", self.y.size) * bounds.padding
+        place = _polynomial(taylor, _some_time(h, tag)) + padding
+        return graph.mean(graph.substitute([integrand], {self.y: place})[0])
+
+
+def _term(rate: Node, power: int, time: Node, less: int = 0) -> Node:
+    """With `less`, it is divided by that power of the time."""
+    return rate if power == less else rate * (time ** (power - less) * Fraction(1, math.factorial(power)))
+
+
+def _polynomial(terms: list[Term], time: Node) -> Node:
+    return graph.sum_of(_term(rate, power, time) for power, rate in terms)
+
+
+def _some_time(h: Node, tag: str) -> Node:
+    return (0.5 * h) * (1 + graph.free(f"{tag} time", 1))

@@ -1,0 +1,37 @@
+"""What passes between a closed loop and its time model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from certkit.graph import Node
+from certkit.system.domain import Domain
+
+
+@dataclass(frozen=True)
+class LoopParts:
+    """A closed loop's `evolution`, and what that is made of.
+
+    `dynamics` is the plant's table, which is of the first states and reads the variable u. That is `applied`.
+    `others` are the next values of the remaining states.
+    """
+
+    domain: Domain
+    evolution: Node
+    dynamics: Node
+    applied: Node | None
+    others: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Motion:
+    """For some values of their free nodes, `end` is the derivative, or the state at the next sample.
+
+    Each state of the plant on the way lies between an earlier one and, for some values, one of `passages`.
+    All that holds if any `excess` is negative for all values. `strays` are the terms that it bounds.
+    """
+
+    end: Node
+    passages: tuple[Node, ...] = ()
+    excess: Node | None = None
+    strays: tuple[Node, ...] = ()
