@@ -37,3 +37,8 @@ def require_number(
 def require_count(value: Any, what: str, least: int) -> None:
     remedy = f"a whole number, {least} or more"
     require_number(value, what, remedy, lambda count: isinstance(value, numbers.Integral) and count >= least)
+
+
+def require_callable(progress: object) -> None:
+    if not (progress is None or callable(progress)):
+        raise InputError(f"progress is a {type(progress).__name__}; give a function, or None")

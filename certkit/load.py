@@ -7,51 +7,54 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from certkit.certificate import Certificate
 from certkit.claims.proof import Proof
 from certkit.errors import InputError, require_type
 from certkit.files import PathLike
 from certkit.float_mode import standard_floats
 from certkit.model import Model
-from certkit.system.load import load_system
+from certkit.system.load import formula_for_v, load_system
 from certkit.system.system import System
 
 
 @standard_floats
 def load_model(
-    path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
+    path: PathLike | None, system: System | PathLike | None = None, lyapunov: PathLike | None = None
 ) -> Model:
-    """The model in the file `path`. `system` replaces its system, and the ONNX file `lyapunov` its V.
+    """The model in the file `path`. `system` replaces its system, and `lyapunov` its V.
 
-    >>> certkit.load_model("run/model.onnx").system.name
+    That is an ONNX file, or a formula. `path` is None for a system with no inputs, or a formula for them.
+
+    >>> certkit.load_model("run/model.onnx", lyapunov="theta^2 + omega^2").system.name
     'pendulum'
     """
-    if is_json(path):
-        return load_with_proof(path, system, lyapunov)[0]
-    from certkit.onnx.model_file import read_model
+    require_type(lyapunov, str | os.PathLike | None, "V", "give a formula, or an ONNX file")
+    if path is None:
+        if system is None:
+            raise InputError("there is no model and no system; name one with --system")
+        model = Model.of_formulas(load_system(system))
+    elif is_json(path):
+        return _with_proof_in_json(path, system, lyapunov)[0]
+    else:
+        from certkit.onnx.model_file import read_model
 
-    return read_model(path, system, lyapunov)
+        model = read_model(path, system, with_v=lyapunov is None)
+    return _with_v(model, lyapunov)
 
 
 @standard_floats
 def load_with_proof(
-    path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
+    path: PathLike | None, system: System | PathLike | None = None, lyapunov: PathLike | None = None
 ) -> tuple[Model, Proof | None]:
     """The model and its stored proof. The claim and the proof are dropped if the system or V is another."""
-    if is_json(path):
-        from certkit.store.certificate_file import read_certificate
+    if path is not None and is_json(path):
+        return _with_proof_in_json(path, system, lyapunov)
+    model = load_model(path, system, lyapunov)
+    if path is None or model.claim is None:
+        return model, None
+    from certkit.onnx.model_file import read_proof
 
-        stored, proof = read_certificate(path)
-        model = _replaced(stored, path, system, lyapunov)
-    else:
-        from certkit.onnx.model_file import read_model, read_proof
-
-        model = read_model(path, system, lyapunov)
-        if model.claim is None:
-            return model, None
-        stored, proof = model if system is None else read_model(path), read_proof(path)
-    if lyapunov is None and model.system.text == stored.system.text:
-        return model, proof
-    return replace(model, claim=None), None
+    return model, read_proof(path)
 
 
 @standard_floats
@@ -88,13 +91,23 @@ def is_json(path: PathLike) -> bool:
         return file.read(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
 
 
-def _replaced(
-    model: Model, path: PathLike, system: System | PathLike | None, lyapunov: PathLike | None
-) -> Model:
-    if system is not None:
-        model = model.on(load_system(system), str(path))
-    if lyapunov is not None:
-        from certkit.onnx.model_file import read_lyapunov
+def _with_proof_in_json(
+    path: PathLike, system: System | PathLike | None, lyapunov: PathLike | None
+) -> tuple[Model, Proof | None]:
+    from certkit.store.certificate_file import read_certificate
 
-        model = replace(model, certificate=read_lyapunov(lyapunov, model.system))
-    return model
+    stored, proof = read_certificate(path)
+    model = _with_v(stored if system is None else stored.on(load_system(system), str(path)), lyapunov)
+    return model, proof if model.claim is stored.claim else None
+
+
+def _with_v(model: Model, lyapunov: PathLike | None) -> Model:
+    if lyapunov is None:
+        return model
+    if isinstance(lyapunov, str) and not (os.path.exists(lyapunov) or lyapunov.lower().endswith(".onnx")):
+        return replace(
+            model, certificate=Certificate(formula_for_v(model.system, lyapunov), "formula"), claim=None
+        )
+    from certkit.onnx.model_file import read_lyapunov
+
+    return replace(model, certificate=read_lyapunov(lyapunov, model.system), claim=None)

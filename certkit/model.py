@@ -53,6 +53,16 @@ class Model:
         for node in graph.topological(outputs):
             self._check(node, whole)
 
+    @classmethod
+    def of_formulas(cls, system: System) -> Model:
+        """A system with no inputs, or with the whole controller under its `[policy]`."""
+        if system.inputs and not system.policy.formula:
+            raise InputError(
+                f"the system {system.name!r} has inputs, so it needs a policy; give an ONNX file, write "
+                "action under [policy], or make one with `certkit train`"
+            )
+        return cls(system, system.policy.formula, None)
+
     @property
     def loop(self) -> ClosedLoop:
         return ClosedLoop(self.system, self.controller)
@@ -66,6 +76,7 @@ class Model:
 
         They are matched by name.
         """
+        require_type(system, System, "the system", "read one with certkit.load_system")
         reads, order = (
             self.system.rewired(system, origin),
             [self.system.input_names.index(name) for name in system.input_names],

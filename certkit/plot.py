@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
+import os
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,6 +46,7 @@ _REGION, _FILL, _TARGET, _FAILURE, _FLOW, _LEVELS = (
 
 def require_plot_path(path: PathLike, *, overwrite: bool = False) -> None:
     """Refuse now what `write_plot` would refuse after the work."""
+    require_type(path, str | os.PathLike, "a plot's file", "give its path")
     if Path(path).suffix.lower() not in FORMATS:
         raise InputError(f"{path}: not a format for a plot; end the name with {', '.join(FORMATS)}")
     require_writable(path, overwrite=overwrite)
@@ -83,7 +85,9 @@ def plot(result: Result, planes: Sequence[tuple[int, int]] | None = None) -> Fig
     notes += ["nominal V"] * bool(system.domain.measured) + ["pending inputs at rest"] * bool(system.delay)
     figure.suptitle(title + (f" ({'; '.join(notes)})" if notes else ""), parse_math=False)
     if claim:
-        words = textwrap.fill(str(state_claim(system, claim, result.proved)), int(_LETTERS_AN_INCH * size[0]))
+        words = textwrap.fill(
+            str(state_claim(result.model.loop, claim, result.proved)), int(_LETTERS_AN_INCH * size[0])
+        )
         figure.supxlabel(words, fontsize=7, color="0.25", parse_math=False)
     panels.legend(
         legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False, fontsize="small"
@@ -99,6 +103,10 @@ def _default_planes(n: int) -> list[tuple[int, int]]:
 
 def _centre(result: Result) -> Array:
     return np.array(result.claim.centre if result.claim else result.model.system.equilibrium_state)
+
+
+def _centre_name(result: Result) -> str:
+    return "centre of the target" if result.claim and not result.claim.enclosure else "equilibrium"
 
 
 def _view(result: Result) -> Array:
@@ -160,7 +168,7 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
     if claim and claim.final_level is not None and finite.size and finite.min() < claim.trapping_level:
         axes.contour(across, up, value, [claim.trapping_level], colors=_TARGET, linestyles="--", zorder=4)
         legend["final set"] = Line2D([], [], color=_TARGET, linestyle="--")
-    (legend["equilibrium"],) = axes.plot(*centre[chosen], "k+", markersize=8, zorder=5)
+    (legend[_centre_name(result)],) = axes.plot(*centre[chosen], "k+", markersize=8, zorder=5)
     if example := result.counterexample:
         name = f"counter-example: {example.condition}{projected}"
         place = np.array(example.state)[chosen]
@@ -209,7 +217,7 @@ def _draw_line(figure: SubFigure, result: Result, legend: dict[str, Any]) -> Non
         if result.eps:
             ends = centre - result.eps[0], centre + result.eps[0]
             legend["target ball"] = axes.axvspan(*ends, color=_TARGET, alpha=0.3, linewidth=0)
-        legend["equilibrium"] = axes.axvline(centre, color="k", linewidth=0.8, linestyle=":")
+        legend[_centre_name(result)] = axes.axvline(centre, color="k", linewidth=0.8, linestyle=":")
         if example := result.counterexample:
             legend[f"counter-example: {example.condition}"] = axes.axvline(example.state[0], color=_FAILURE)
     top.set(ylabel="V", xlim=view)

@@ -8,7 +8,7 @@ from typing import Any
 
 from certkit.claims import Claim
 from certkit.claims.proof import Matrix, Proof, Vector
-from certkit.claims.statement import claim_fields, with_measured
+from certkit.claims.statement import claim_fields, eps_field, with_measured
 from certkit.model import Model
 
 RESULT_FORMAT = 1
@@ -97,8 +97,8 @@ class Result:
             "format": RESULT_FORMAT,
             "status": self.status.value,
             "reason": self.reason,
-            **claim_fields(self.model.system, self.claim, self.proved),
-            "eps": self.eps[0] if self.eps and len(set(self.eps)) == 1 else self.eps,
+            **claim_fields(self.model.loop, self.claim, self.proved),
+            "eps": eps_field(self.eps),
             "level_upper": self.level_upper,
             "counterexample": asdict(example) | state if example and state else None,
             "volume": asdict(self.volume) if self.volume else None,

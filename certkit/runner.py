@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,10 @@ def cluster(address: str) -> Iterator[Runner]:
         raise InputError("a scheduler needs Dask; install certkit with its `cluster` extra") from error
     try:
         with warnings.catch_warnings(action="ignore", category=distributed.versions.VersionMismatchWarning):
-            client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            client = _within(
+                2 * _CONNECT_SECONDS,
+                lambda: distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False),
+            )
     except (OSError, ValueError) as error:
         raise InputError(
             f"no Dask scheduler answers at {address}; start one, or correct the address"
@@ -68,6 +72,20 @@ def cluster(address: str) -> Iterator[Runner]:
         finally:
             with suppress(*_CONNECTION_ERRORS):
                 client.close(timeout=_CLOSE_SECONDS)
+
+
+def _within(seconds: float, action: Callable[[], Answer]) -> Answer:
+    """Dask's own timeout does not cover a scheduler that accepts the connection and then says nothing."""
+    answer = Future[Answer]()
+
+    def run() -> None:
+        try:
+            answer.set_result(action())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return answer.result(seconds)
 
 
 class _ClusterRunner:

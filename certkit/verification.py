@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -17,9 +18,9 @@ from certkit import graph
 from certkit.claims import Claim
 from certkit.claims.ledger import Ledger
 from certkit.claims.lyapunov_loop import LyapunovLoop
-from certkit.claims.proof import LocalArgument, Proof, Vector
+from certkit.claims.proof import LocalArgument, Proof, Vector, frozen
 from certkit.clock import OutOfTimeError, until
-from certkit.errors import InputError, TooLargeError, require_number, require_type
+from certkit.errors import InputError, TooLargeError, require_callable, require_number, require_type
 from certkit.float_mode import standard_floats
 from certkit.graph.compiled.threads import run_each
 from certkit.model import Model
@@ -81,6 +82,8 @@ def verify(
     semi_axes = None if eps is None else semi_axes_of(model.system, eps)
     if level is not None:
         level = require_number(level, "the level", "a finite number, or none to find the largest")
+    require_callable(progress)
+    require_type(checkpoints, str | os.PathLike | None, "the folder for checkpoints", "give its path")
     timeout, report = require_timeout(timeout), progress or (lambda _: None)
     if resume and (checkpoints is None or backend != "native"):
         raise InputError("only a native search with checkpoints can be resumed; leave out --resume")
@@ -189,12 +192,12 @@ def _with_measures(result: Result, loop: LyapunovLoop, boxes: int, claim: Claim)
     # A few thousand boxes measure a small proof's region well, and a large proof can afford a tenth of its
     # own.
     budget = max(600 * 3 ** min(loop.n - 1, 3), min(boxes, 16_000), boxes // 10)
-    final_extent = claim.enclosure
-    if final_extent and loop.domain.shift:
-        final_extent = swept(loop.domain, final_extent)
+    boxes_at_the_end = [swept(loop.domain, claim.final_box)] if claim.final_box else []
     if claim.final_level is not None:
         # A final set is small, so most of its boxes are spent on the way down to it.
-        final_extent = measure(loop, claim.final_level, min(4 * budget, 100_000), claim.centre)[1]
+        boxes_at_the_end.append(measure(loop, claim.final_level, min(4 * budget, 100_000), claim.centre)[1])
+    lows, highs = np.transpose(boxes_at_the_end, (2, 0, 1))
+    final_extent = frozen(zip(lows.max(axis=0), highs.min(axis=0), strict=True))
     volume, extent = measure(loop, claim.level, budget, claim.centre)
     return replace(result, volume=volume, extent=extent, final_extent=final_extent)
 
@@ -222,7 +225,7 @@ def require_timeout(timeout: float) -> float:
 def semi_axes_of(system: System, eps: float | Mapping[str, float]) -> Vector:
     names = [canonical(name) for name in system.state_names]
     if isinstance(eps, Mapping):
-        eps = {canonical(name): value for name, value in eps.items()}
+        eps = {canonical(str(name)): value for name, value in eps.items()}
     if isinstance(eps, Mapping) and set(eps) != set(names):
         raise InputError(f"eps names {', '.join(eps)}; give one semi-axis for each of {', '.join(names)}")
     given = (eps[name] if isinstance(eps, Mapping) else eps for name in names)

@@ -79,6 +79,8 @@ def measure(
 
 def swept(domain: Domain, ends: Matrix) -> Matrix:
     """A box around all the places to which this one moves with the declared equilibrium."""
+    if not domain.shift:
+        return ends
     box = domain.with_states(Box(np.array(ends), np.array(ends))).outer
     low, high = box.T[:, None]
     for halving in range(_SWEEP_HALVINGS):

@@ -13,7 +13,7 @@ from certkit.graph import Array, Node
 class Blend:
     """Hands over from a local part to a global one. The global share is `beta` where `local_value` = `level`.
 
-    `local_value` is (x - centre)' matrix (x - centre).
+    `local_value` is offset' matrix offset, where the offset is x less the centre and any `shift` of that.
     """
 
     x: Node
@@ -21,10 +21,15 @@ class Blend:
     matrix: Array
     level: float
     beta: float
+    shift: Node | None = None
+
+    @property
+    def offset(self) -> Node:
+        return self.x - self.centre - self.shift if self.shift else self.x - self.centre
 
     @property
     def local_value(self) -> Node:
-        return graph.quadratic_form(self.matrix, self.x - self.centre)
+        return graph.quadratic_form(self.matrix, self.offset)
 
     @property
     def nu(self) -> Node:

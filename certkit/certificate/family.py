@@ -22,12 +22,13 @@ class Coordinates:
 
     `features` are of about unit size where the region may lie. `whitened` is linear, zero at the equilibrium
     and of unit length on the edge of a first ellipsoid. `blend` has the small set in which a quadratic will
-    do.
+    do. `parameters` are the measured ones, each from -1 to 1.
     """
 
     features: Node
     whitened: Node
     blend: Blend
+    parameters: Sequence[Node] = ()
 
 
 class Family(ABC):

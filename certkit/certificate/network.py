@@ -28,10 +28,18 @@ class Network:
             signal = graph.matmul(matrix, graph.tanh(signal) if k else signal) + bias
         return signal
 
-    def about_zero(self, signal: Node) -> Node:
-        """The network less its value at zero, in which the last bias has no part."""
+    def about_zero(self, signal: Node, parameters: Sequence[Node] = ()) -> Node:
+        """The network less its value at zero, in which the last bias has no part. `parameters` stay."""
         (matrix, bias), *later = self.layers[:-1]
-        signal, rest = graph.tanh(graph.matmul(matrix, signal) + bias), graph.tanh(bias)
+        rest = (
+            graph.matmul(matrix, graph.concat([[0] * signal.size, *parameters])) + bias
+            if parameters
+            else bias
+        )
+        signal, rest = (
+            graph.tanh(graph.matmul(matrix, graph.concat([signal, *parameters])) + bias),
+            graph.tanh(rest),
+        )
         for matrix, bias in later:
             signal, rest = (graph.tanh(graph.matmul(matrix, each) + bias) for each in (signal, rest))
         return graph.matmul(self.layers[-1][0], signal - rest)

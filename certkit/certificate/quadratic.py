@@ -30,13 +30,14 @@ class Quadratic(Family):
         return {self.linear: np.eye(self.whitened.size).ravel()}
 
 
-def quadratic(x: Node, matrix: ArrayLike, centre: ArrayLike) -> Certificate:
+def quadratic(x: Node, matrix: ArrayLike, centre: ArrayLike | Node) -> Certificate:
     """V = (`x` - `centre`)' `matrix` (`x` - `centre`).
 
     >>> certkit.quadratic(x, [[2, 0], [0, 1]], [0, 0]).kind
     'quadratic'
     """
-    if np.shape(matrix) != (x.size, x.size) or np.shape(centre) not in ((x.size,), ()):
+    shape = (centre.size,) if isinstance(centre, Node) else np.shape(centre)
+    if np.shape(matrix) != (x.size, x.size) or shape not in ((x.size,), ()):
         raise InputError(
             f"a quadratic of {x.size} states needs a {x.size} by {x.size} matrix, and as long a centre"
         )

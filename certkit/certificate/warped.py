@@ -22,10 +22,12 @@ class Warped(Quadratic):
 
     def __init__(self, coordinates: Coordinates, hidden: Sequence[int]) -> None:
         super().__init__(coordinates, hidden)
-        z = self.whitened
-        self._network = Network("critic", [z.size, *hidden, z.size])
+        z, parameters = self.whitened, coordinates.parameters
+        self._network = Network("critic", [z.size + len(parameters), *hidden, z.size])
         self.variables = [*self._network.variables[:-1], self.linear]
-        self.value = graph.total((graph.matmul(self.linear, z) + self._network.about_zero(z)) ** 2)
+        self.value = graph.total(
+            (graph.matmul(self.linear, z) + self._network.about_zero(z, parameters)) ** 2
+        )
 
     def initial(self, rng: np.random.Generator) -> Weights:
         return self._network.nearly_zero(rng) | super().initial(rng)

@@ -55,7 +55,7 @@ class Verdict:
             "format": RESULT_FORMAT,
             "status": self.status,
             "reason": self.reason,
-            **claim_fields(system, claim, self.accepted),
+            **claim_fields(self.model.loop if self.model else None, claim, self.accepted),
             "system_text": system and system.text,
             "boxes": self.boxes,
             "seconds": self.seconds,

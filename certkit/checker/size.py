@@ -28,5 +28,5 @@ def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
     if balls > MAX_BALLS:
         raise InputError(
             f"the model is too large for the checker: one box needs over {MAX_BALLS:,} numbers; "
-            "prove its claim again with `certkit verify`"
+            "`certkit verify` can prove its claim again, though not independently"
         )

@@ -17,7 +17,18 @@ from certkit.checker.rejection import require
 from certkit.checker.rounding import rounding_goals
 from certkit.claims import Claim
 from certkit.claims.proof import LocalArgument
-from certkit.graph.node import Node, apply, concat, constant, entry_of, substitute, total, variable
+from certkit.graph.node import (
+    Node,
+    apply,
+    concat,
+    constant,
+    dot,
+    entry_of,
+    matmul,
+    substitute,
+    total,
+    variable,
+)
 from certkit.system.domain import Axis
 from certkit.system.system import System
 from certkit.system.time.bounds import LoopBounds
@@ -42,6 +53,7 @@ class Theorem(ABC):
     """`conditions` and `requirements` check the hypotheses about numbers, and yield those about boxes."""
 
     kind: ClassVar[str]
+    may_narrow: ClassVar[bool] = False
 
     def __init__(
         self, system: System, controller: Node | None, value: Node, claim: Claim, bounds: LoopBounds
@@ -72,6 +84,7 @@ class Theorem(ABC):
 
     def conditions(self, local: LocalArgument | None) -> Iterator[Condition]:
         require(self.claim.trapping_level < self.claim.level, "the trapping level is not below the level")
+        require(self.may_narrow or not self.claim.final_ellipsoid, "this claim has no final ellipsoid")
         *near_target, decrease = self.progress(local)
         yield from near_target
         yield from (self.everywhere(name, [], goal) for name, goal in self._rounding)
@@ -93,9 +106,15 @@ class Theorem(ABC):
 
     def settles(self, i: int, tolerance: Node, name: str) -> Iterator[Condition]:
         declared = self.declared[i] + self.shift[i] if self.shift else self.declared[i]
-        yield self._of_states(name, [self.trap], absolute(self.x[i] - declared) - tolerance)
+        final = [self.trap, *self.final_excess()]
+        yield self._of_states(name, final, absolute(self.x[i] - declared) - tolerance)
         for passage in (each for each in self.loop.step.passages if i < each.size):
-            yield self.everywhere(name, [self.trap], absolute(passage[i] - declared) - tolerance)
+            yield self.everywhere(name, final, absolute(passage[i] - declared) - tolerance)
+
+    def final_excess(self) -> list[Node]:
+        """At most zero in the final ellipsoid, if there is one."""
+        matrix, offset = self.claim.final_ellipsoid, self.offset - self.shift if self.shift else self.offset
+        return [dot(offset, matmul(matrix, offset)) - 1] if matrix else []
 
     def _initial(self, axes: Sequence[Axis]) -> Iterator[Condition]:
         """A state that is not named moves as the declared equilibrium does."""

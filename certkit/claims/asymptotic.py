@@ -26,6 +26,7 @@ class Asymptotic(ReachesSet):
     kind = "asymptotic"
     outcome = "converges to one locally asymptotically stable equilibrium"
     strength = 1
+    may_narrow = False
 
     def unmet_premise(self, loop: LyapunovLoop, local: LocalArgument | None) -> str | None:
         if local is None or not (local.radius > 0 and 0 < local.rate <= loop.time.greatest_rate):

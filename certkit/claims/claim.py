@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from certkit.claims import hypotheses, rounding
+from certkit.claims import ellipsoid, hypotheses, rounding
 from certkit.claims.figures import in_full
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import LocalArgument, Matrix, Vector
@@ -22,6 +22,7 @@ class Claim(ABC):
 
     `trapping_level` is the level of an inner set that trajectories enter, and `centre` a state in that set.
     `eps` has the semi-axes of a ball, and `enclosure` bounds on the equilibrium, where the kind has those.
+    With a `final_ellipsoid` P, trajectories also end where d' P d <= 1, with d the offset from the centre.
 
     >>> claim = certkit.verify(model, eps=0.25).claim
     >>> claim.kind, claim.eps
@@ -33,10 +34,12 @@ class Claim(ABC):
     centre: Vector
     eps: Vector | None = None
     enclosure: Matrix | None = None
+    final_ellipsoid: Matrix | None = None
 
     kind: ClassVar[str]
     outcome: ClassVar[str]  # What trajectories do, in words.
     strength: ClassVar[int] = 0  # A run prefers a stronger claim to a larger region.
+    may_narrow: ClassVar[bool] = False  # Whether it may have a `final_ellipsoid`.
 
     def queries(self, loop: LyapunovLoop, local: LocalArgument | None) -> list[Query]:
         """The claim is proved when `unmet_premise` finds nothing and a backend has shown each of these."""
@@ -55,6 +58,12 @@ class Claim(ABC):
         """The hypotheses that are not queries."""
         if not loop.is_enclosed:
             return "nothing bounds the loop's flow or its rounding"
+        if self.enclosure and self.final_level is not None:
+            return "only convergence has an enclosure of the equilibrium"
+        if self.final_ellipsoid and not (
+            self.may_narrow and ellipsoid.is_positive_definite(self.final_ellipsoid)
+        ):
+            return "the final ellipsoid is not one, or does not belong to this claim"
         if not self.trapping_level < self.level:
             return "the level is not above V on the target"
         return None if self.target(loop, local).lies_inside else "the target leaves the box"
@@ -70,6 +79,11 @@ class Claim(ABC):
     def final_level(self) -> float | None:
         """Of the set in which trajectories end, unless `enclosure` says more."""
         return self.trapping_level
+
+    @property
+    def final_box(self) -> Matrix | None:
+        """Any box in which trajectories end. It moves as the declared equilibrium does."""
+        return self.enclosure
 
     def at_the_end(self, name: str, loop: LyapunovLoop, goal: Node) -> list[Query]:
         """That `goal`, which is convex in the state, is negative wherever trajectories end."""

@@ -17,7 +17,7 @@ class ReachesBall(Claim):
     def unmet_premise(self, loop: LyapunovLoop, local: LocalArgument | None) -> str | None:
         if loop.domain.shift:
             return "the ball is fixed, but the equilibrium moves"
-        return super().unmet_premise(loop, local) if self.eps else "it has no ball"
+        return super().unmet_premise(loop, local) if min(self.eps or [0]) > 0 else "it has no ball"
 
     def target(self, loop: LyapunovLoop, local: LocalArgument | None) -> Target:
         assert self.eps is not None

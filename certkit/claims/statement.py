@@ -12,6 +12,7 @@ from certkit import graph
 from certkit.claims.claim import Claim
 from certkit.claims.figures import in_full, inward, named
 from certkit.system.domain import Axis
+from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
 
 Rows = list[tuple[str, str]]
@@ -31,7 +32,8 @@ class Statement:
         return " ".join([self.sentence, *(f"{label[0].upper()}{label[1:]}: {text}." for label, text in rows)])
 
 
-def state_claim(system: System, claim: Claim, meets_requirements: bool = False) -> Statement:
+def state_claim(loop: ClosedLoop, claim: Claim, meets_requirements: bool = False) -> Statement:
+    system = loop.system
     terms = {
         "region": f"the states in the box with V <= {in_full(claim.level)}",
         **claim.terms(system.domain),
@@ -42,11 +44,12 @@ def state_claim(system: System, claim: Claim, meets_requirements: bool = False) 
         terms["[require]"] = f"is met, about the declared equilibrium {declared}"
         terms["[require]"] += ", as it moves with the measured parameters" * bool(system.domain.shift)
     sentence = f"Every trajectory from the region stays in it and {claim.outcome}."
-    return Statement(sentence, terms, assumptions_of(system))
+    return Statement(sentence, terms, assumptions_of(loop))
 
 
-def assumptions_of(system: System) -> Rows:
+def assumptions_of(loop: ClosedLoop) -> Rows:
     """All that a reader could get wrong about the loop."""
+    system = loop.system
     rows = [("time", system.time.words())]
     for axis in system.uncertain:
         how = system.time.disturbance_words if axis.varies else "constant"
@@ -57,8 +60,10 @@ def assumptions_of(system: System) -> Rows:
         rows.append(
             ("nominal only", f"{place} sees the nominal value of {', '.join(names)}, not the true one")
         )
-    if system.inputs:
-        wiring = "; [policy] is not applied to it again" * system.policy.is_given
+    if loop.controller:
+        formula = system.policy.formula and system.clip(system.policy.formula)
+        wiring = "; it is the model's own, and [policy] is not applied on top" * system.policy.is_given
+        wiring = "; it is the formula under [policy]" if formula is system.clip(loop.controller) else wiring
         limits = ", ".join(map(_range, system.inputs))
         rows.append(("controller", f"reads {_readings(system)}, and is clipped to {limits}{wiring}"))
     if system.delay:
@@ -89,8 +94,9 @@ def with_measured(
     return None if rows is None else (*rows, *(values[k] for k in system.domain.measured))
 
 
-def claim_fields(system: System | None, claim: Claim | None, meets_requirements: bool) -> dict[str, Any]:
+def claim_fields(loop: ClosedLoop | None, claim: Claim | None, meets_requirements: bool) -> dict[str, Any]:
     """The part of `--json` that says what is claimed, and of which system."""
+    system = loop.system if loop else None
     eps, centre, enclosure = (claim.eps, claim.centre, claim.enclosure) if claim else (None, None, None)
     if system and system.domain.measured:
         nominal = system.domain.with_nominal(np.empty((1, 0)))[0].tolist()
@@ -98,17 +104,21 @@ def claim_fields(system: System | None, claim: Claim | None, meets_requirements:
         enclosure = with_measured(system, enclosure, [(value, value) for value in nominal])
     return {
         "claim": claim and claim.kind,
-        "statement": system and claim and str(state_claim(system, claim, meets_requirements)),
+        "statement": loop and claim and str(state_claim(loop, claim, meets_requirements)),
         "level": claim and claim.level,
         "trapping_level": claim and claim.trapping_level,
         "equilibrium": centre,
         "equilibrium_enclosure": enclosure,
-        "eps": eps[0] if eps and len(set(eps)) == 1 else eps,
+        "eps": eps_field(eps),
         "system": system and system.name,
         "states": system and system.model_input_names,
         "uncertain": system and [axis.name for axis in system.uncertain],
         "time_model": system and system.time.kind,
     }
+
+
+def eps_field(eps: Sequence[float] | None) -> Sequence[float] | float | None:
+    return eps[0] if eps and len(set(eps)) == 1 else eps
 
 
 def _range(axis: Axis) -> str:

@@ -27,7 +27,7 @@ _LARGE_SHARE = 1 / 3  # Of the box. Even samples find a basin of this size well 
 class Basin:
     """`error` is the standard error of `volume`. `undecided` is the volume still under way at the last step.
 
-    `mean` and `covariance` are those of the states that converge.
+    `mean` and `covariance` are those of the states that converge. Volumes are of the first `shown` states.
     """
 
     domain: Domain
@@ -36,10 +36,13 @@ class Basin:
     volume: float = 0.0
     error: float = 0.0
     undecided: float = 0.0
+    shown: int | None = None
 
     def around(self, count: int, rng: np.random.Generator) -> Array:
         """States in the box. The smaller the basin, the more of them are drawn in or around it."""
-        wanted = int(count * np.clip(1 - self.volume / self.domain.volume / _LARGE_SHARE, 0, 0.8))
+        wanted = int(
+            count * np.clip(1 - self.volume / self.domain.widths[: self.shown].prod() / _LARGE_SHARE, 0, 0.8)
+        )
         near = self._gaussian(rng.standard_normal((count, self.domain.n)))
         near = near[self.domain.contains(near)][:wanted]
         return np.vstack([near, self.domain.sample(count - len(near), rng)])
@@ -76,19 +79,24 @@ def simulate_basin(
         states, weights = basin.weighted_samples(_FIT_SAMPLES, rng)
         basin = _refit(basin, states, weights * rollouts({}, domain.with_nominal(states), steps).arrived)
     volumes, undecided = [], 0.0
+    shown = loop.system.shown
+    section = Basin(loop.system.shown_domain, basin.mean[:shown], basin.covariance[:shown, :shown])
     for _ in range(_REPLICATES):
-        states, weights = basin.weighted_samples(_SAMPLES, rng)
+        states, weights = section.weighted_samples(_SAMPLES, rng)
+        states = np.hstack([states, np.tile(centre[shown:], (len(states), 1))])
         endings = rollouts({}, domain.with_nominal(states), steps)
         arrived, escaped = endings.arrived, endings.escaped
         # A state arrives if it does so at the nominal values and at each of a few draws, mostly of corners.
-        for _ in range(_UNCERTAIN_DRAWS if domain.uncertain else 0):
+        for _ in range(_UNCERTAIN_DRAWS if len(domain.uncertain) > len(domain.measured) else 0):
             left = np.flatnonzero(arrived)
-            endings = rollouts({}, domain.with_uncertainty(states[left], rng), steps)
+            points, known = domain.with_uncertainty(states[left], rng), domain.model_columns
+            points[:, known] = domain.with_nominal(states[left])[:, known]
+            endings = rollouts({}, points, steps)
             arrived[left], escaped[left] = endings.arrived, endings.escaped
         volumes.append(weights @ arrived)
         undecided += float(weights @ ~(arrived | escaped)) / _REPLICATES
     error = float(np.std(volumes, ddof=1) / np.sqrt(_REPLICATES))
-    return replace(basin, volume=float(np.mean(volumes)), error=error, undecided=undecided)
+    return replace(basin, volume=float(np.mean(volumes)), error=error, undecided=undecided, shown=shown)
 
 
 def _refit(basin: Basin, states: Array, weights: Array) -> Basin:

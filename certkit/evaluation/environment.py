@@ -34,7 +34,7 @@ def action_to_input(system: System, action: Node) -> Node:
 
 
 class SystemEnv(gymnasium.Env):
-    """Steps as `certkit evaluate` does. The observation is the state, and the reward is minus the cost.
+    """Steps as `certkit evaluate` does. It observes what a model reads, and the reward is minus the cost.
 
     Actions are from -1 to 1. Uncertain parameters are drawn for each episode, and disturbances for each step.
     An episode is truncated after `steps` steps. It terminates if the state leaves the box, and then pays for
@@ -56,7 +56,11 @@ class SystemEnv(gymnasium.Env):
             ends = [*plant.box[index], *(plant.equilibrium_state[index] + [-math.pi, math.pi])]
             self._bounds[index] = min(ends), max(ends)
         self._slack = 1e-12 * np.ptp(self._bounds, axis=1)  # Wrapping and clipping round.
-        low, high = self._bounds.T.astype(np.float32)
+        low, high = np.vstack([self._bounds, plant.domain.model_ranges[plant.x.size :]]).T.astype(np.float32)
+        if plant.sensors:  # A reading may lie anywhere.
+            sensed = [graph.entry_of(plant.sensors, k) is not plant.x[k] for k in range(plant.x.size)]
+            low[np.flatnonzero(sensed)], high[np.flatnonzero(sensed)] = -np.inf, np.inf
+        self._read = Function(plant.domain.variables, [plant.sensed(plant.model_input)])
         self.observation_space = gymnasium.spaces.Box(low, high)
         self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (len(plant.inputs),))
 
@@ -84,8 +88,6 @@ class SystemEnv(gymnasium.Env):
         return self._observation(), {}
 
     def step(self, action: ArrayLike) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
-        if self._varies.any():
-            self._values[self._varies] = self.np_random.uniform(*self._uncertain[self._varies].T)
         answer = self._step(np.concatenate([self._state, np.ravel(action), self._values])[None])[0]
         state, cost = answer[:-1], float(answer[-1])
         self._count += 1
@@ -94,6 +96,8 @@ class SystemEnv(gymnasium.Env):
             state = np.where(np.isnan(state), self._state, state)
             cost = self._exit_cost + (cost if math.isfinite(cost) else 0.0)
         self._state = np.minimum(np.maximum(state, self._bounds[:, 0]), self._bounds[:, 1])
+        if self._varies.any():
+            self._values[self._varies] = self.np_random.uniform(*self._uncertain[self._varies].T)
         return self._observation(), -cost, left, self._count >= self.steps and not left, {}
 
     def _is_inside(self, state: Array) -> bool:
@@ -101,7 +105,9 @@ class SystemEnv(gymnasium.Env):
         return bool(((low - self._slack <= state) & (state <= high + self._slack)).all())
 
     def _observation(self) -> NDArray[np.float32]:
-        return self._state.astype(np.float32)
+        exact = not (self.system.sensors or self.system.domain.measured)
+        reading = self._state if exact else self._read(np.append(self._state, self._values)[None])[0]
+        return reading.astype(np.float32)
 
 
 gymnasium.register(ENVIRONMENT_ID, entry_point=f"{__name__}:SystemEnv")

@@ -38,7 +38,9 @@ def simulate(protocol: Protocol, controller: Node | None, starts: ArrayLike) -> 
     cost, streak, count = (graph.variable(name, 1) for name in ("cost", "streak", "count"))
     following, running = _closed_step(protocol, controller)
     offset = protocol.relative_offset
-    ending = [protocol.squared_distance, graph.dot(offset, offset) - DIVERGED**2]
+    ending = [
+        *map(protocol.system.nominal, [protocol.squared_distance, graph.dot(offset, offset) - DIVERGED**2])
+    ]
     squared, beyond = graph.substitute(ending, {x: following})
     # The streak and the count both stand still once the streak is complete.
     waiting = graph.sign(protocol.dwell - streak)
@@ -67,5 +69,7 @@ def trajectories(protocol: Protocol, controller: Node | None, starts: ArrayLike,
 def _closed_step(protocol: Protocol, controller: Node | None) -> list[Node]:
     """The next state, and the cost that is taken before the step."""
     system = protocol.system
-    parts = [system.nominal(protocol.next_state), protocol.running_cost]
-    return graph.substitute(parts, {system.u: system.clip(controller)}) if controller else parts
+    return [
+        system.nominal(system.under(controller, part))
+        for part in (protocol.next_state, protocol.running_cost)
+    ]

@@ -40,21 +40,25 @@ class Protocol:
     notes: tuple[str, ...] = ()
 
     @property
+    def offset(self) -> Node:
+        """Of the plant's own states from the declared equilibrium."""
+        return (self.system.x - self.system.rest_state)[: self.system.dynamics.size]
+
+    @property
     def relative_offset(self) -> Node:
-        """From the declared equilibrium, in half-widths of the box."""
-        return (self.system.x - self.system.equilibrium_state) * (1 / self.system.domain.half_widths)
+        """The same in half-widths of the box."""
+        return self.offset * (1 / self.system.domain.half_widths[: self.offset.size])
 
     @property
     def squared_distance(self) -> Node:
         """In the system's own units if it gives the tolerance, and otherwise in half-widths."""
-        relative = self.system.simulation.tolerance is None
-        offset = self.relative_offset if relative else self.system.x - self.system.equilibrium_state
+        offset = self.relative_offset if self.system.simulation.tolerance is None else self.offset
         return graph.dot(offset, offset)
 
     @property
     def running_cost(self) -> Node:
-        """A graph of `x` and `u`."""
-        return self.system.cost or graph.dot(self.relative_offset, self.relative_offset)
+        """A graph of `x`, `w` and the command `u`. What it prices is the input that acts."""
+        return self.system.applied(self.system.cost or graph.dot(self.relative_offset, self.relative_offset))
 
     @property
     def next_state(self) -> Node:
@@ -103,6 +107,8 @@ def choose_protocol(system: System, controllers: Sequence[Node | None] = ()) -> 
         steps = _count_steps(horizon / step, given.horizon is None, notes)
     if system.uncertain:
         notes.append("Uncertain parameters and disturbances are held at their nominal values.")
+    if system.rounds:
+        notes.append("The controller is simulated in double precision.")
     dwell = given.dwell or DWELL
     if dwell > steps:
         raise InputError(
@@ -133,5 +139,10 @@ def _round_down(length: float) -> float:
 
 
 def initial_states(system: System, count: int, seed: int | np.random.Generator = 0) -> Array:
-    """Uniform on the box. A larger `count` begins with the same states."""
-    return system.domain.sample(count, np.random.default_rng(seed))
+    """Uniform on the plant's box, with the controller at rest.
+
+    A larger `count` begins with the same states.
+    """
+    states, size = system.domain.sample(count, np.random.default_rng(seed)), system.dynamics.size
+    states[:, size:] = system.equilibrium_state[size:]
+    return states

@@ -51,7 +51,7 @@ class Rollouts:
         integral = graph.variable("integral", 1)
         outputs = [following, *variables[1:], integral + length * integrand, ends]
         self._step = Function([*variables, integral], outputs, weights)
-        self._ending = Function([x], [target, outside])
+        self._ending = Function(variables, [target, outside])
         self._states = x.size
 
     def __call__(self, weights: Weights, points: Array, steps: int) -> Endings:
@@ -63,7 +63,7 @@ class Rollouts:
             # Gathering the rows that still move keeps a few slow ones from holding up whole batches.
             leg = min(max(_LEGS[0], done // 2), _LEGS[1], steps - done)
             rows[moving], done = self._step.iterate(rows[moving], leg, stop=True), done + leg
-            target, outside = self._ending(rows[moving, : self._states]).T
+            target, outside = self._ending(rows[moving, :-1]).T
             escaped[moving] = (outside != 0) | ~np.isfinite(rows[moving]).all(axis=1)
             arrived[moving] = (target > 0) & ~escaped[moving]
             moving = moving[~(arrived | escaped)[moving]]

@@ -92,5 +92,5 @@ class _Gauge:
         if not self._total:
             return Progress(self._stage, boxes, float(1 - np.exp2(-state.pool[:, DEPTH]).sum()))
         left = max(self._total - boxes, len(state.pool))
-        pace = (time.monotonic() - self._started) / (boxes - self._first)
-        return Progress(self._stage, boxes, boxes / (boxes + left), left * pace)
+        seconds_a_box = (time.monotonic() - self._started) / (boxes - self._first)
+        return Progress(self._stage, boxes, boxes / (boxes + left), left * seconds_a_box)

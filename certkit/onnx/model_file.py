@@ -25,17 +25,13 @@ from certkit.system.system import System
 
 
 @standard_floats
-def read_model(
-    path: PathLike, system: System | PathLike | None = None, lyapunov: PathLike | None = None
-) -> Model:
-    """The model in a file. `system` replaces its system, and the file `lyapunov` its V."""
+def read_model(path: PathLike, system: System | PathLike | None = None, *, with_v: bool = True) -> Model:
+    """The model in a file. `system` replaces its system."""
     tracer, metadata = _open(path)
     plant = metadata.system() if system is None or metadata.wired else load_system(system)
     metadata.check_names(plant)
-    model = _read(tracer, metadata, plant, with_v=lyapunov is None)
-    if metadata.wired and system is not None:
-        model = model.on(load_system(system), str(path))
-    return replace(model, certificate=read_lyapunov(lyapunov, model.system)) if lyapunov else model
+    model = _read(tracer, metadata, plant, with_v)
+    return model.on(load_system(system), str(path)) if metadata.wired and system is not None else model
 
 
 def _read(tracer: Tracer, metadata: Metadata, plant: System, with_v: bool) -> Model:

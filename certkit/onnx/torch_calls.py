@@ -27,13 +27,15 @@ _PURE = "it must depend on its input alone, with no memory and no noise"
 
 def sample_rows(module: torch.nn.Module, plant: System, argument: Node) -> torch.Tensor:
     """What the module reads at states inside the box, at its corners, and ever nearer to the equilibrium."""
-    random, (low, high) = np.random.default_rng(0), plant.box.T
+    random, (low, high) = np.random.default_rng(0), plant.domain.model_ranges.T
     shares = random.uniform(size=(_ROWS, len(low)))
     shares[1::4] = shares[1::4].round()
     states = low + shares * (high - low)
     nearness = 10 ** random.uniform(-6, 0, (_ROWS // 4, 1))
-    states[3::4] = nearness * states[3::4] + (1 - nearness) * plant.equilibrium_state
-    rows = input_like(module, graph.evaluate([plant.nominal(argument)], {plant.x: states})[0])
+    rest = plant.domain.with_nominal(plant.equilibrium_state[None])[0, plant.domain.model_columns]
+    states[3::4] = nearness * states[3::4] + (1 - nearness) * rest
+    whole, outputs = plant.domain.of_model_input([argument])
+    rows = input_like(module, graph.evaluate(outputs, {whole: states})[0])
     return rows.nan_to_num(0, 0, 0)
 
 

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from certkit import graph
 from certkit.claims import Claim, ellipsoid, hypotheses
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument
@@ -19,6 +20,7 @@ from certkit.search import sampling
 from certkit.search.attempt import Attempt, describe, refutation
 from certkit.search.equilibria import Equilibrium, find_equilibria
 from certkit.search.falsifier import Falsifier, Witness
+from certkit.search.final_ellipsoid import narrowed
 from certkit.search.gaps import Gap, find_gaps, gap_below
 from certkit.search.level_finder import LevelFinder
 from certkit.search.local_argument import LocalSearch
@@ -46,14 +48,23 @@ def attempts(finder: LevelFinder, level: float | None) -> Iterator[Attempt]:
     else:
         found = find_equilibria(loop, np.array([lowest, declared]))
     stable = next((each for each in found if each.slowest_rate > 0), None)
+    at_stable = samples.v(loop.domain.with_nominal(stable.state[None]))[0] if stable else math.inf
+    in_region = stable and (level is None or at_stable < loop.above(level))
     if stable and np.isin(stable.state - loop.domain.ranges.T, 0).any():
         yield Attempt(
             f"the equilibrium {loop.domain.name(stable.state)} is on a face of the box; widen the box"
         )
     elif system.rounds or (system.uncertain and not common):
-        if stable and not (system.rounds or loop.domain.is_disturbed):
+        if stable and in_region and not (system.rounds or loop.domain.is_disturbed):
             yield from _Search(finder, level, stable.state, stable).attempts()
-        yield from _Search(finder, level, stable.state if stable else lowest, None).attempts()
+        for attempt in _Search(
+            finder, level, stable.state if stable and in_region else lowest, None
+        ).attempts():
+            if stable and in_region and isinstance(attempt.claim, ReachesSet):
+                attempt = replace(
+                    attempt, claim=narrowed(finder, attempt.claim, stable), least_trap=-math.inf
+                )
+            yield attempt
     elif stable:
         yield from _Search(finder, level, stable.state, stable).attempts()
     elif found:
@@ -120,8 +131,14 @@ class _Search:
             falsifier = Falsifier(replace(witness.query, upper=inside), surely=True)
             witness = falsifier.any_violation(falsifier.samples(falsifier.around(witness.point)))
         witness = witness or violation_at_level(loop, level, violations)
-        if witness := witness or Falsifier(at_centre).confirm(self._samples.points[:1]):
+        if witness:
             return refutation(loop, witness)
+        # Another centre might do, unless the region is empty.
+        witness = Falsifier(at_centre).confirm(self._samples.points[:1])
+        if witness and not self._finder.obstacle(
+            loop.on_region("target", graph.constant(1.0), loop.above(level))
+        ):
+            return refutation(loop, witness, ", and the region is empty")
         witness = Falsifier(replace(self._anywhere.query, upper=inside)).highest_violation(violations)
         other = second_equilibrium(loop, self._centre, witness.point) if witness and self._local else None
         if witness and other and other[1] <= inside:

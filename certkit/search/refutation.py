@@ -27,8 +27,9 @@ def violation_at_level(loop: LyapunovLoop, level: float, points: Array) -> Witne
         return None
     point = witness.point[None]
     for image in loop.images(loop.v):
-        if Falsifier(replace(witness.query, goal=image - outside), surely=True).confirm(point):
-            return witness
+        jumps = Falsifier(replace(witness.query, goal=image - outside), surely=True)
+        if jump := jumps.any_violation(np.vstack([points, jumps.around(point)])):
+            return jump
     # Along V's gradient to just outside the region. V takes the level on the way, where the goal must fail
     # too.
     slope = Function(loop.variables, [graph.gradient(loop.v, loop.x)])(point)[0] * loop.domain.widths

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from certkit.claims import requirements
+from certkit.claims import Claim, requirements
+from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.graph import Array
 from certkit.native.bounds import Bounds
 from certkit.query import Query
@@ -14,6 +15,8 @@ from certkit.search.attempt import Attempt, Obstacle
 from certkit.search.equilibria import enclose_equilibrium
 from certkit.search.falsifier import Falsifier, Witness
 from certkit.search.level_finder import LevelFinder
+
+_REST_MARGIN = 1e-5  # Of the box: more than the enclosure of an equilibrium is wide.
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,25 @@ def find_shortfall(finder: LevelFinder, attempt: Attempt, level: float | None) -
         if obstacle := finder.obstacle(query):
             start = obstacle.place
             if start is not None and (witness := _resting_outside(finder, query, claim.level, start)):
-                return Shortfall(obstacle, witness, by_trajectory=True)
+                return Shortfall(obstacle, witness, _is_unavoidable(loop, claim, witness))
             trapped = loop.on_region(query.name, query.goal, attempt.least_trap)
             return Shortfall(
                 obstacle, _violation(trapped, obstacle) if claim.final_level is not None else None
             )
     return None
+
+
+def _is_unavoidable(loop: LyapunovLoop, claim: Claim, rest: Witness) -> bool:
+    """Whether this equilibrium is where a start that any region must hold is sure to end."""
+    point, initial = rest.point[None].copy(), next(requirements.initial_states(loop, claim), None)
+    if initial and not loop.domain.shift:
+        low, high = initial.box.inner[: loop.n].T
+        margin = _REST_MARGIN * loop.domain.widths
+        if ((low + margin < point[0, : loop.n]) & (point[0, : loop.n] < high - margin)).all():
+            return True
+    point[0, : loop.n] = loop.system.equilibrium_state
+    at_declared = Bounds(loop.variables, [loop.domain.follow(loop.v)])(point, point).high[0, 0]
+    return claim.final_level is None and (initial is not None or at_declared <= loop.below(claim.level))
 
 
 def _violation(query: Query, obstacle: Obstacle) -> Witness | None:

@@ -37,7 +37,7 @@ def to_smt2(model: Model, proof: Proof | None) -> str:
         f"; certkit SMT-LIB export, format {SMT2_FORMAT}",
         f"; system: {json.dumps(system.name)}",
         f"; claim: {json.dumps(claim.to_dict())}",
-        f"; statement: {json.dumps(str(state_claim(system, claim)))}",
+        f"; statement: {json.dumps(str(state_claim(loop, claim)))}",
         *(f"; x{index}: {json.dumps(name)}" for index, name in enumerate(names)),
         "; Each check-sat asks for a violation. The claim holds if every answer is unsat.",
         "(set-logic ALL)",

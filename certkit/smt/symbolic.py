@@ -1,6 +1,7 @@
 """A model in sympy."""
 
 from certkit import graph
+from certkit.errors import require_type
 from certkit.graph.symbolic import Symbolic, to_sympy
 from certkit.model import Model
 
@@ -11,8 +12,10 @@ def model_to_sympy(model: Model) -> Symbolic:
     >>> sorted(certkit.model_to_sympy(model).outputs)
     ['V', 'f', 'gradient', 'u']
     """
+    require_type(model, Model, "the model", "give a certkit.Model, such as result.model")
     system = model.system
-    outputs = {"f": system.closed_loop(model.controller)}
+    # A sampled flow has no formula.
+    outputs = {} if system.time.is_enclosed else {"f": system.closed_loop(model.controller)}
     if model.controller:
         outputs["u"] = system.clip(model.controller)
     if model.certificate:

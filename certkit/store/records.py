@@ -37,6 +37,7 @@ class ClaimRecord(Record):
     trapping_level: float
     eps: list[Annotated[float, Field(gt=0)]] | None = Field(None, description="The ball's semi-axes.")
     equilibrium_enclosure: list[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = None
+    final_ellipsoid: list[list[float]] | None = Field(None, description="Its matrix, about the centre.")
 
 
 Exponents = list[list[Whole[Annotated[int, Field(ge=0, le=64)]]]]
@@ -130,19 +131,23 @@ def claim_to_json(claim: Claim) -> dict[str, Any]:
             "trapping_level": claim.trapping_level,
             "eps": claim.eps,
             "equilibrium_enclosure": claim.enclosure,
+            "final_ellipsoid": claim.final_ellipsoid,
         }
     )
 
 
 def claim_from_json(data: Any, origin: str = "the stored claim") -> Claim:
     record = validated(ClaimRecord, data, origin)
-    eps, enclosure = record.eps, record.equilibrium_enclosure
-    if any(part is not None and len(part) != len(record.equilibrium) for part in (eps, enclosure)):
+    eps, enclosure, final = record.eps, record.equilibrium_enclosure, record.final_ellipsoid
+    if any(
+        part is not None and len(part) != len(record.equilibrium)
+        for part in (eps, enclosure, final, *(final or ()))
+    ):
         raise InputError(f"{origin}: the claim's vectors differ in length; {REMEDY}")
     return CLAIMS[record.kind](
         record.level,
         record.trapping_level,
-        *map(_built, (record.equilibrium, eps, enclosure)),
+        *map(_built, (record.equilibrium, eps, enclosure, final)),
     )
 
 

@@ -55,6 +55,8 @@ def memory(file: tables.SystemFile, terms: Terms) -> list[Node]:
 
 def policy(table: tables.PolicyTable, terms: Terms) -> PolicyWiring:
     observation = action = None
+    if (table.observation or table.output) and not (terms.inputs or terms.stored):
+        raise InputError("[policy] would have no effect, since the system has no inputs; remove it")
     if table.observation:
         with located("[policy] observation"):
             observation = _wiring(table.observation, terms, None)

@@ -38,6 +38,7 @@ def declared_equilibrium(
     for index, expression in given.items():
         with located(names[index]):
             point[index] = terms.number(expression)
+    terms.note_nominal("[equilibrium]", given.values(), known=terms.measured)
     moves = {index: parse_expression(expression, terms.known) for index, expression in given.items()}
     shift = [
         moves[k] - point[k] if k in moves and not moves[k].is_constant else graph.constant(0.0)

@@ -93,6 +93,16 @@ class Domain:
     def model_axes(self) -> tuple[Axis, ...]:
         return tuple(self.axes[k] for k in self.model_columns)
 
+    @property
+    def model_ranges(self) -> Array:
+        return np.vstack([self.ranges, self.uncertain_ranges[self.measured]])
+
+    @cached_property
+    def scaled_measured(self) -> list[Node]:
+        """Each measured parameter, from -1 to 1."""
+        ranges = self.uncertain_ranges
+        return [(self.w[k] - ranges[k].mean()) * (2 / np.ptp(ranges[k])) for k in self.measured]
+
     def of_model_input(self, outputs: Sequence[Node]) -> tuple[Node, list[Node]]:
         """A variable for the whole of `model_input`, and the outputs as graphs of that alone."""
         whole = graph.variable("x", self.model_input.size)
@@ -140,9 +150,12 @@ class Domain:
         return uniform(self.ranges, count, rng)
 
     def sample_faces(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """States on the faces, and the outward normal of the face that each is on."""
+        """States on the faces that could be crossed, and the outward normal of each one's face."""
         states, normals = self.sample(count, rng), np.zeros((count, self.n))
-        rows, axes, sides = np.arange(count), rng.integers(self.n, size=count), rng.integers(2, size=count)
+        open_axes = np.flatnonzero(np.isfinite(self.limits[:, 0]))
+        if not len(open_axes):
+            return states, normals
+        rows, axes, sides = np.arange(count), rng.choice(open_axes, count), rng.integers(2, size=count)
         states[rows, axes], normals[rows, axes] = self.ranges[axes, sides], 2.0 * sides - 1
         return states, normals
 
@@ -160,6 +173,10 @@ class Domain:
 
     def shifts(self, uncertain: Array) -> Array | float:
         return graph.evaluate([self.shift], {self.w: uncertain})[0] if self.shift else 0.0
+
+    def offsets(self, points: Array, centre: Array) -> Array:
+        """Of points from a state that moves as the equilibrium does."""
+        return points[:, : self.n] - centre - self.shifts(points[:, self.n :])
 
     def with_nominal(self, states: Array) -> Array:
         values = np.ravel(graph.evaluate([axis.nominal for axis in self.uncertain]))

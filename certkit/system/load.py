@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from certkit import graph
 from certkit.errors import InputError, require_type
 from certkit.files import PathLike, read_text
 from certkit.float_mode import standard_floats
+from certkit.graph import Node
 from certkit.system.build import build_system
 from certkit.system.document import MAX_FILE_BYTES, read_document
 from certkit.system.names import suggestion
 from certkit.system.system import System
 from certkit.system.tables import read_tables
-from certkit.system.terms import located
+from certkit.system.terms import Terms, located
 
 _BUILTIN = Path(__file__).with_name("builtin")
 
@@ -64,3 +66,14 @@ def parse_system(text: str, origin: PathLike = "system", *, stored: bool = False
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     with located(os.fspath(origin)):
         return build_system(read_tables(read_document(text)), text, stored)
+
+
+def formula_for_v(system: System, expression: str) -> Node:
+    """A function of what a model may read, in the names of the system's file."""
+    terms = Terms(read_tables(read_document(system.text)), stored=True)
+    terms.stored = False
+    with located("V"):
+        value = terms.of_controller([expression])
+        if system.u in graph.topological([value]):
+            raise InputError("this depends on an input; use the states")
+    return value

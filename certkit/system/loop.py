@@ -14,6 +14,10 @@ from certkit.system.system import System
 from certkit.system.time.bounds import LoopBounds
 from certkit.system.time.motion import LoopParts, Motion
 
+_PENDING_WEIGHT = (
+    0.02  # In the speed. A pending input may cross its whole range while the plant hardly moves.
+)
+
 
 class ClosedLoop:
     """Its graphs read `variables`, and any weights of a controller that is being trained.
@@ -25,7 +29,11 @@ class ClosedLoop:
     def __init__(self, system: System, controller: Node | None, bounds: LoopBounds | None = None) -> None:
         self.system, self.controller, self.domain, self.time = system, controller, system.domain, system.time
         self.x, self.n, self.variables = system.x, system.domain.n, system.domain.variables
-        self.evolution, self.bounds = system.closed_loop(controller), bounds or LoopBounds()
+        self.bounds = bounds or LoopBounds()
+
+    @cached_property
+    def evolution(self) -> Node:
+        return self.system.closed_loop(self.controller)
 
     @cached_property
     def parts(self) -> LoopParts:
@@ -75,7 +83,8 @@ class ClosedLoop:
     @cached_property
     def speed(self) -> Node:
         """The drift's length in half-widths of the box. It is never quite zero."""
-        scaled = self.drift * (1 / self.domain.half_widths)
+        weights = np.where(np.arange(self.n) < self.system.shown, 1.0, _PENDING_WEIGHT)
+        scaled = self.drift * (weights / self.domain.half_widths)
         return graph.sqrt(graph.dot(scaled, scaled) + 1e-30)
 
     def change(self, function: Node) -> Node:

@@ -16,6 +16,8 @@ from certkit.system.domain import Axis, Domain, Uncertain, rounded_ranges, unifo
 from certkit.system.time import TimeModel
 from certkit.system.time.continuous import Continuous
 
+CONTROLLER = "the controller"  # As a place in `System.nominal_uses`.
+
 
 @dataclass(frozen=True)
 class PolicyWiring:
@@ -131,6 +133,10 @@ class System:
     def shown(self) -> int:
         """How many states volumes and plots are of: all but the pending inputs."""
         return len(self.states) - self.delay * len(self.inputs)
+
+    @cached_property
+    def shown_domain(self) -> Domain:
+        return Domain(self.states[: self.shown], ())
 
     @property
     def rounds(self) -> bool:
@@ -260,6 +266,7 @@ class System:
                 f"{origin} is for the states {ours} and inputs {self.input_names}, but {other.name!r} has "
                 f"{theirs} and {other.input_names}; give {sorted(missing)[0]!r} the same name in both"
             )
+        self._require_nothing_lost(other, origin)
         entries = [graph.entry_of(other.model_input, theirs.index(name)) for name in ours]
         reads = {
             self.w[k]: entry
@@ -276,6 +283,21 @@ class System:
                 "wiring; remove that table, or give the network as it was first exported"
             )
         return reads
+
+    def _require_nothing_lost(self, other: System, origin: str) -> None:
+        limits = dict(zip(other.input_names, other.input_box, strict=True))
+        for name, (low, high) in zip(self.input_names, self.input_box, strict=True):
+            if limits[name][0] < low or limits[name][1] > high:
+                raise InputError(
+                    f"{origin} holds {name} within [{low:g}, {high:g}], so the wider range in {other.name!r} "
+                    "would have no effect; give the network as it was first exported, or train again"
+                )
+        frozen = set(self.nominal_uses.get(CONTROLLER, ())) - set(other.nominal_uses.get(CONTROLLER, ()))
+        if names := sorted(frozen & {axis.name for axis in other.uncertain}):
+            raise InputError(
+                f"{origin} sees only the nominal value of {names[0]}, which {other.name!r} does not say; "
+                f"give that its [policy] table, with nominal({names[0]})"
+            )
 
     def _wiring(self, reads: dict[Node, Node], inputs: list[str]) -> list[object]:
         """Equal for equal wiring, however the states and the inputs are ordered."""

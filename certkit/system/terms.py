@@ -15,6 +15,7 @@ from certkit.system.domain import Axis, Uncertain
 from certkit.system.expression import names_in, parse_expression
 from certkit.system.names import canonical, check_name, quoted, suggestion
 from certkit.system.scope import Scope
+from certkit.system.system import CONTROLLER
 from certkit.system.tables import SystemFile
 
 MAX_DIMENSION = 100
@@ -70,7 +71,7 @@ class Terms:
     """
 
     def __init__(self, file: SystemFile, stored: bool) -> None:
-        self._file, self._stored, self.nominal_uses = file, stored, dict[str, list[str]]()
+        self._file, self.stored, self.nominal_uses = file, stored, dict[str, list[str]]()
         self._places = _places(file)
         uncertain = {name: entry for name, entry in file.parameters.items() if entry.range}
         ranged = [*uncertain, *file.disturbances]
@@ -93,10 +94,10 @@ class Terms:
         self.actual = self._resolve(formulas, variables | self._ranged, values) if ranged else self.nominal
         self._unmarked = self._resolve(formulas, variables | self._ranged, {}) if ranged else self.nominal
 
-        self._measured = {canonical(name) for name, entry in file.parameters.items() if entry.measured}
-        if idle := self._measured - self._ranged.keys():
+        self.measured = {canonical(name) for name, entry in file.parameters.items() if entry.measured}
+        if idle := self.measured - self._ranged.keys():
             raise InputError(f"{self._places[min(idle)]}: a measured parameter needs a range; add one")
-        measured = {name: self._ranged[name] for name in self._measured}
+        measured = {name: self._ranged[name] for name in self.measured}
         self.known = self._resolve(formulas, variables | measured, values) if measured else self.nominal
 
         self.states = tuple(
@@ -123,10 +124,10 @@ class Terms:
         return node
 
     def of_controller(
-        self, expressions: Sequence[str], outputs: Node | None = None, place: str = "the controller"
+        self, expressions: Sequence[str], outputs: Node | None = None, place: str = CONTROLLER
     ) -> Node:
         vector = graph.concat(parse_expression(each, self.known, outputs) for each in expressions)
-        self.require_certain(place, expressions, outputs, self._measured)
+        self.require_certain(place, expressions, outputs, self.measured)
         return vector
 
     def constant(self, expression: str) -> Node:
@@ -165,7 +166,7 @@ class Terms:
     ) -> None:
         """The same for a part of the loop, where the true values would make another loop."""
         bare = [name for name in self.uncertain_in(expressions, outputs) if name not in known]
-        if bare and not self._stored:
+        if bare and not self.stored:
             raise InputError(
                 f"{bare[0]!r} is uncertain, so it is ambiguous here; write nominal({bare[0]}) for its "
                 "nominal value, mark it as measured, or put its effect in [dynamics] or [sensors]"
@@ -177,7 +178,7 @@ class Terms:
 
     def _resolve(self, formulas: dict[str, str], given: dict[str, Node], values: dict[Node, Node]) -> Scope:
         scope = _Scope(given, values)
-        scope.refuses_ambiguity = not self._stored
+        scope.refuses_ambiguity = not self.stored
         for name, formula in formulas.items():
             if name not in given:
                 with located(self._places[name]):
@@ -213,7 +214,7 @@ class Terms:
             ends,
             nominal=nominal,
             varies=varies,
-            measured=canonical(name) in self._measured,
+            measured=canonical(name) in self.measured,
         )
 
 

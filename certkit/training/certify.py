@@ -59,9 +59,9 @@ def certify(
 ) -> Certification:
     """Finds where the loop settles, learns a V with the policy frozen, and proves its region.
 
-    `policy` is a file, a Model or a torch module, and None for a `system` without inputs. Any V that it has
-    is ignored. `certificate` is the family of V; by default a quadratic is proved first, and the best of it
-    and the networks is kept. `settings` and `options` are as for `train`.
+    `policy` is a file, a Model or a torch module, and None for a `system` with no inputs, or a formula for
+    them. Any V that it has is ignored. `certificate` is the family of V; by default a quadratic is proved
+    first, and the best of it and the networks is kept. `settings` and `options` are as for `train`.
 
     >>> certkit.certify(model, certificate="quadratic", settings={"rounds": 1}).result.proved
     True
@@ -106,12 +106,7 @@ def frozen_model(
         from certkit.onnx.from_torch import model_from_torch
 
         return model_from_torch(plant, policy)
-    if plant.inputs:
-        raise InputError(
-            f"the system {plant.name!r} has inputs, so it needs a policy; give an ONNX file, or make one "
-            "with `certkit train`"
-        )
-    return Model(plant, None, None)
+    return Model.of_formulas(plant)
 
 
 def _nothing_to_prove(settling: Settling, semi_axes: np.ndarray | None) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _INWARD_MARGIN = 0.02  # The sine of the angle at which the flow should enter th
 _OUTWARD_SLOPE = 3.0  # Keeps a slope from which a controller can learn, where the flow points well outward.
 # A violation caps the level however thin it is, so its penalty must come to outweigh means over the box.
 _PENALTY_GROWTH, _PENALTY_DECAY, _MOST_PENALTY, _COUNTEREXAMPLE_PENALTY = 2.0, 0.85, 3000.0, 30.0
+_ON_A_FACE, _NEAR_A_FACE = 1e-9, 0.1  # Of the box: where a counter-example may be one of leaving it.
 _RECALLED, _COPIES = 50, 4  # The newest counter-examples, each with this many uncertain values.
 
 
@@ -45,19 +47,24 @@ class ConditionLosses:
         tolerance_slope: float,
     ) -> None:
         self._loop, self._weights, self._sampler, domain = loop, weights, sampler, loop.domain
-        self._normal, self._evolution = graph.variable("normal", loop.n), graph.variable("evolution", loop.n)
+        self._normal, headings = graph.variable("normal", loop.n), loop.time.headings(loop.parts)
         self._share = graph.variable("share", 1)  # Of a condition's margin: how much is asked of this row.
         above = value - (LEVEL + _SLACK)
         decrease = scaled_change + margin * self._share - tolerance_slope * graph.relu(above)
-        reached = (loop.x + loop.drift - domain.middle) * (1 / domain.half_widths)
-        outward = (graph.dot(self._normal, reached) - 1) / loop.speed
+        reached = [
+            graph.dot(self._normal, (place - domain.middle) * (1 / domain.half_widths))
+            for place in (loop.x + loop.drift, *headings)
+        ]
+        outward = (reduce(graph.maximum, reached) - 1) / loop.speed
         leaves = graph.clip(2 + 2 / _INWARD_MARGIN * outward, 0, 2)
         leaves += _OUTWARD_SLOPE * graph.tanh(_OUTWARD_SLOPE * graph.relu(outward))
         losses, self._frozen = [decrease, leaves * (_SLACK * self._share - above)], None
         if weights.keys().isdisjoint(graph.topological([loop.evolution])):
             # A frozen loop is evaluated once a point, not at every step: its policy may be large.
-            self._frozen = Function(loop.variables, [loop.evolution])
-            losses = graph.substitute(losses, {loop.evolution: self._evolution})
+            motions = [loop.evolution, *headings]
+            self._frozen = Function(loop.variables, motions)
+            self._motions = [graph.variable(f"motion {k}", loop.n) for k in range(len(motions))]
+            losses = graph.substitute(losses, dict(zip(motions, self._motions, strict=True)))
         face_points = min(_HARD_FACE_POINTS[0] * loop.n**2, _HARD_FACE_POINTS[1])
         self._decrease = _HardExamples(Residual("decrease", losses[0], weights), sampler, _HARD_POINTS)
         self._boundary = _HardExamples(Residual("boundary", losses[1], weights), sampler, face_points)
@@ -78,8 +85,9 @@ class ConditionLosses:
         domain = self._loop.domain
         samples = self._sampler.samples(np.repeat(counterexamples[-_RECALLED:], _COPIES, axis=0), rng)
         self._decrease.add(samples)
+        near = max(_ON_A_FACE, _NEAR_A_FACE * self._loop.time.exit_depth)
         rows, axes, sides = np.nonzero(
-            np.abs(samples.states[..., None] - domain.ranges) < 1e-9 * domain.widths[:, None]
+            np.abs(samples.states[..., None] - domain.limits) < near * domain.widths[:, None]
         )
         self._boundary.add(
             samples.take(rows)._replace(normals=np.eye(domain.n)[axes] * (2 * sides - 1)[:, None])
@@ -118,9 +126,10 @@ class ConditionLosses:
             self._normal: normals,
             self._share: np.full(len(states), shares),
         }
-        return (
-            rows | {self._evolution: self._frozen(np.hstack([states, uncertain]))} if self._frozen else rows
-        )
+        if self._frozen:
+            found = np.hsplit(self._frozen(samples.points), len(self._motions))
+            rows |= dict(zip(self._motions, found, strict=True))
+        return rows
 
 
 class _HardExamples:
@@ -143,11 +152,11 @@ class _HardExamples:
         parents = np.repeat(np.arange(len(self.penalties)), np.where(self.penalties > 1.5, 8, 2))
         samples = self.samples.joined(self._sampler.neighbours(self.samples.take(parents), rng), fresh)
         penalties = np.concatenate([self.penalties, self.penalties[parents], np.ones(len(fresh.states))])
-        usable = self._sampler.usable(samples.states)
+        usable = self._sampler.usable(samples)
         samples, penalties = samples.take(usable), penalties[usable]
         scores = np.nan_to_num(score(samples), nan=-np.inf)
         order = np.argsort(-scores)
-        _, first = np.unique(self._sampler.cells(samples.states[order]), return_index=True)
+        _, first = np.unique(self._sampler.cells(samples)[order], return_index=True)
         chosen = order[np.sort(first)[: self._capacity]]
         self.samples, self.failing = samples.take(chosen), int((scores[chosen] > 0).sum())
         factors = np.where(scores[chosen] > 0, _PENALTY_GROWTH, _PENALTY_DECAY)

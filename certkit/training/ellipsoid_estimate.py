@@ -37,7 +37,7 @@ class EllipsoidEstimator:
     def __init__(
         self, loop: ClosedLoop, parameters: dict[Node, Array], centre: Array, rng: np.random.Generator
     ) -> None:
-        n, offset = loop.n, loop.x - centre
+        n, offset = loop.n, loop.x - loop.system.following(centre)
         count = 1000 * min(n, 6) ** 2 // 2
         self.loop, self.centre, self._matrix = loop, centre, graph.variable("matrix", n * n)
         value = graph.dot(offset, graph.matmul(self._matrix, offset))
@@ -46,7 +46,8 @@ class EllipsoidEstimator:
         self._ball = sampling.in_ball(n, count, rng)
         # Most probes lie near the surface; the rest reach down to the centre.
         self._probes = sampling.on_sphere(n, count, rng) * 1e-3 ** rng.random((count, 1)) ** 4
-        self._points = loop.domain.with_uncertainty(np.tile(centre, (count, 1)), rng)
+        self._points = loop.domain.with_uncertainty(np.tile(centre, (count, 1)), rng, follow=True)
+        self._centres = self._points[:, :n].copy()
         at_rest = self._conditions(self._points[:64])[:, 2:]
         self.drifts = bool((np.ptp(at_rest, axis=0) > 1e-9 * loop.domain.half_widths).any())
 
@@ -59,7 +60,7 @@ class EllipsoidEstimator:
         level, floor = float(reach @ np.abs(matrix) @ reach), 0.0
         violations = np.array([level])
         for _ in range(6):
-            self._points[:, :n] = self.centre + probes * math.sqrt(level)
+            self._points[:, :n] = self._centres + probes * math.sqrt(level)
             values, closeness = self._examine(self._points, matrix)
             violations = np.sort(np.append(violations, values[closeness >= 0]))
             (floor, level), before = self._widest_gap(violations), level
@@ -122,7 +123,7 @@ class RegulatorEstimator:
     def __init__(self, system: System, rng: np.random.Generator) -> None:
         self._gain = graph.variable("gain", len(system.inputs) * len(system.states))
         centre = system.equilibrium_state
-        controller = system.equilibrium_input - graph.matmul(self._gain, system.x - centre)
+        controller = system.rest_input - graph.matmul(self._gain, system.x - system.rest_state)
         initial = {self._gain: np.zeros(self._gain.size)}
         self._estimator = EllipsoidEstimator(ClosedLoop(system, controller), initial, centre, rng)
 

@@ -99,7 +99,7 @@ class EllipsoidGrowth:
         count = 250 * min(n, 6) ** 2
         radii = np.append(rng.normal(1, 0.05, count), _REACH * 1e-3 ** rng.random(count) ** 2)[:, None]
         offsets = sampling.from_ball(sampling.on_sphere(n, 2 * count, rng) * radii, matrix)
-        return self.loop.domain.with_uncertainty(self.centre + offsets, rng)
+        return self.loop.domain.with_uncertainty(self.centre + offsets, rng, follow=True)
 
     def _rows(self, points: Array, motion: Array, factor: Array, cut: float) -> tuple[Array, np.ndarray]:
         """Rows that must be negative on (entries, level), and the point that each of the first ones is for.
@@ -108,14 +108,15 @@ class EllipsoidGrowth:
         """
         n, states = len(factor), points[:, : len(factor)]
         barred = self.loop.leaves(states, motion) | ~np.isfinite(motion).all(axis=1)
-        z, step = (states - self.centre) @ factor, np.where(barred[:, None], 0, motion) @ factor
+        offsets = self.loop.domain.offsets(points, self.centre)
+        z, step = offsets @ factor, np.where(barred[:, None], 0, motion) @ factor
         value = self._products(z)
         change = self.loop.time.sampled_change(self._products, z, step) + self._decay * value
         change /= np.linalg.norm(change, axis=1, keepdims=True) + 1e-300
         diagonal, squares = self._pairs[0] == self._pairs[1], np.sum(z * z, axis=1)
         outside = barred | (squares - cut > -change @ diagonal) | (squares > 0.8 * _REACH**2)
         # An ellipsoid may pass a face at which the flow points inward; only states in the box count.
-        offsets, counts = states - self.centre, squares > 0
+        counts = squares > 0
         if self._exempt is not None:
             counts &= outside | (np.sum(offsets @ self._exempt * offsets, axis=1) >= 1)
         ones = np.ones((len(z), 1))

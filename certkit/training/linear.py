@@ -41,12 +41,12 @@ class Regulator:
     def controller(self) -> Node:
         """Not yet clipped."""
         system = self.system
-        return system.equilibrium_input - graph.matmul(self.gain, system.x - system.equilibrium_state)
+        return system.rest_input - graph.matmul(self.gain, system.x - system.rest_state)
 
     @property
     def model(self) -> Model:
         system = self.system
-        certificate = quadratic(system.x, self.matrix, system.equilibrium_state)
+        certificate = quadratic(system.x, self.matrix, system.rest_state)
         return Model(system, system.clip(self.controller), certificate)
 
     @property

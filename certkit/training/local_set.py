@@ -55,7 +55,7 @@ class LocalSet:
         level = min(share * band.level, max(most, _FLOORS_A_LEVEL * band.floor) or np.inf)
         if not level > band.floor:
             return None
-        blend = Blend(loop.x, equilibrium.state, matrix, level, beta)
+        blend = Blend(loop.x, equilibrium.state, matrix, level, beta, loop.domain.shift)
         return cls(blend, band.floor, matrix / band.level, equilibrium.slowest_rate, equilibrium.fastest_rate)
 
     @property
@@ -70,7 +70,7 @@ class LocalSet:
 
     @property
     def whitened(self) -> Node:
-        return graph.matmul(np.linalg.cholesky(self.largest).T, self.blend.x - self.blend.centre)
+        return graph.matmul(np.linalg.cholesky(self.largest).T, self.blend.offset)
 
     def basin(self, loop: ClosedLoop) -> Basin:
         return simulate_basin(
@@ -85,10 +85,15 @@ class LocalSet:
 
     def coordinates(self, loop: ClosedLoop, scaled: Node | None = None) -> Coordinates:
         """The features are `scaled`, by default the state in half-widths, the same at the scale of this set,
-        and the sine and cosine of any angle of the dynamics that makes more than a turn in the box."""
-        system, domain, blend, offset = loop.system, loop.domain, self.blend, loop.x - self.blend.centre
+        the measured parameters, and the sine and cosine of any angle of the dynamics that makes more than a
+        turn in the box."""
+        system, domain, blend, offset = loop.system, loop.domain, self.blend, self.blend.offset
         local = graph.matmul(_LOCAL_GAIN * np.linalg.cholesky(blend.matrix / blend.level).T, offset)
-        parts = [scaled or (loop.x - domain.middle) * (1 / domain.half_widths), graph.tanh(local)]
+        parts = [
+            scaled or (loop.x - domain.middle) * (1 / domain.half_widths),
+            graph.tanh(local),
+            *domain.scaled_measured,
+        ]
         states, nodes = (
             domain.sample(200, np.random.default_rng(0)),
             graph.topological([system.nominal(system.dynamics)]),
@@ -99,4 +104,4 @@ class LocalSet:
                 parts += [graph.sin(angle), graph.cos(angle)] * bool(
                     np.ptp(values, axis=0).max() > _WAVY_ANGLE
                 )
-        return Coordinates(graph.concat(parts), self.whitened, blend)
+        return Coordinates(graph.concat(parts), self.whitened, blend, domain.scaled_measured)

@@ -15,7 +15,7 @@ import numpy as np
 
 from certkit import graph
 from certkit.clock import OutOfTimeError, check_time, time_left, until
-from certkit.errors import InputError, require_count, require_type
+from certkit.errors import InputError, require_callable, require_count, require_type
 from certkit.files import PathLike
 from certkit.load import load_model
 from certkit.model import Model
@@ -122,12 +122,12 @@ def _require_full_state(system: System) -> None:
     """A trained controller reads the whole state, which is only fair if the policy's observation holds it."""
     if observation := system.policy.observation:
         states = system.domain.sample(16, np.random.default_rng(0))
-        slopes = np.nan_to_num(graph.evaluate([graph.jacobian(observation, system.x)], {system.x: states})[0])
+        jacobian = system.nominal(graph.jacobian(observation, system.x))
+        slopes = np.nan_to_num(graph.evaluate([jacobian], {system.x: states})[0])
         if np.linalg.matrix_rank(slopes.reshape(len(states), -1, system.x.size)).max() < system.x.size:
             raise InputError(
-                f"[policy] of {system.name!r} observes only part of the state, but a trained "
-                "controller reads "
-                "all of it; remove that table, or certify a policy of your own"
+                f"[policy] of {system.name!r} observes only part of the state, but a trained controller "
+                "reads all of it; remove that table, or certify a policy of your own"
             )
 
 
@@ -159,6 +159,7 @@ class RunOptions:
         require_count(self.seed, "the seed", 0)
         for path in (self.out, self.counterexamples):
             require_type(path, str | os.PathLike | None, "a file or a folder", "give its path")
+        require_callable(self.progress)
         if self.resume and self.out is None:
             raise InputError("--resume needs the folder of the run; name it with --out")
 
@@ -208,6 +209,8 @@ class Cegar(ExitStack):
             system=self.system.text,
         )
         path = options.counterexamples or (folder.counterexamples if folder else None)
+        if folder and path and Path(path).resolve() in (folder.model.resolve(), folder.certificate.resolve()):
+            raise InputError(f"{path} is a file of the run itself; give another for the counter-examples")
         self.store = CounterexampleStore(os.fspath(path) if path else None, self.system)
         if folder:
             self.enter_context(folder.claim(resume=options.resume))
@@ -229,14 +232,21 @@ class Cegar(ExitStack):
         if found:
             self.store.add(found.state, found.condition, found.round)
         if file := next(filter(Path.exists, (folder.certificate, folder.model)), None):
-            self.best = self._prove(load_model(file))
+            if (model := load_model(file)).system.text != self.system.text:
+                raise InputError(f"{file} is of another system than its run; restore it, or start a new run")
+            self.best = self._prove(self.trainer.resumed(model))
 
     def _reason_to_stop(self) -> Ending | None:
         settings, best = self.trainer.settings, self.best
         if self.history and best and best.model.certificate is None:
             return "finished"
         converges = best and best.proved and best.claim and best.claim.final_level is None
-        if converges and best and best.volume and best.volume.lower >= _WHOLE_BOX * self.system.domain.volume:
+        if (
+            converges
+            and best
+            and best.volume
+            and best.volume.lower >= _WHOLE_BOX * self.system.shown_domain.volume
+        ):
             return "finished"
         if has_stalled(self.history, settings):
             return "stalled"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from certkit.system.loop import ClosedLoop
 from certkit.training.condition_losses import LEVEL, ConditionLosses
 from certkit.training.least_squares import Batch, Residual
 from certkit.training.local_set import LocalSet
-from certkit.training.samplers import BoxSampler, RegionSampler
+from certkit.training.samplers import BoxSampler, RegionSampler, Samples
 
 
 class Objective(ABC):
@@ -87,34 +87,40 @@ class ZubovFit(Objective):
         home, lengths, away = self._simulate(rng)
         if lengths.size:
             self._weights[self._length] = np.quantile(lengths, [self._LONG])
-        return [self._shape_batch(home, lengths, 1.0), Batch(self._outside, away, 1 / self._count)]
+        return [
+            self._shape_batch(home, lengths, 1.0),
+            Batch(self._outside, self._rows(away), 1 / self._count),
+        ]
 
     def batches(
         self, conditions: ConditionLosses, passes: int, searches: int, rng: np.random.Generator
     ) -> Iterator[list[Batch]]:
         home, lengths, away = self._simulate(rng)
         goals = [
-            self._shape_batch(home[::3], lengths[::3], self._SHAPE_WEIGHT),
-            Batch(self._inside, {self._loop.x: home}, 1 / self._count),
-            Batch(self._outside, away, self._ESCAPE_WEIGHT / self._count),
+            self._shape_batch(home.take(slice(None, None, 3)), lengths[::3], self._SHAPE_WEIGHT),
+            Batch(self._inside, self._rows(home), 1 / self._count),
+            Batch(self._outside, self._rows(away), self._ESCAPE_WEIGHT / self._count),
         ]
         strictness = min(self._FIRST_STRICTNESS * 2.0 ** min(passes, 20), self._MOST_STRICTNESS)
         for _ in range(searches):
             yield [*conditions.batches(strictness, rng), *goals]
 
-    def _simulate(self, rng: np.random.Generator) -> tuple[Array, Array, Mapping[Node, Array]]:
-        """States that converge, the lengths of their trajectories, and rows of states that do not."""
-        states, uncertain, _ = self.sampler.spread(self._count, rng)
-        endings = self._rollouts(self._weights, np.hstack([states, uncertain]), self._steps)
+    def _simulate(self, rng: np.random.Generator) -> tuple[Samples, Array, Samples]:
+        """Samples that converge, the lengths of their trajectories, and those that do not."""
+        samples = self.sampler.spread(self._count, rng)
+        endings = self._rollouts(self._weights, samples.points, self._steps)
         return (
-            states[endings.arrived],
+            samples.take(endings.arrived),
             endings.integral[endings.arrived],
-            {self._loop.x: states[~endings.arrived]},
+            samples.take(~endings.arrived),
         )
 
-    def _shape_batch(self, states: Array, lengths: Array, importance: float) -> Batch:
+    def _rows(self, samples: Samples) -> dict[Node, Array]:
+        return {self._loop.x: samples.states, self._loop.domain.w: samples.uncertain}
+
+    def _shape_batch(self, samples: Samples, lengths: Array, importance: float) -> Batch:
         goals = self._TOP * np.tanh(self._STEEPNESS * lengths / self._weights[self._length])
-        return Batch(self._shape, {self._loop.x: states, self._goal: goals}, importance / self._count)
+        return Batch(self._shape, self._rows(samples) | {self._goal: goals}, importance / self._count)
 
 
 class Growth(Objective):
@@ -137,7 +143,7 @@ class Growth(Objective):
     _SETTLING = 0.25  # The share of a pass in which the stride falls to nothing.
 
     def __init__(self, loop: ClosedLoop, family: Quadratic, weights: Weights, local: LocalSet) -> None:
-        self._x, self._goal, value = loop.x, graph.variable("goal", 1), family.value
+        self._goal, value = graph.variable("goal", 1), family.value
         self.sampler, self.margin = (
             RegionSampler(loop, local, value, weights, self._TOP),
             self._MARGINS[: loop.n][-1],
@@ -148,7 +154,8 @@ class Growth(Objective):
             graph.total(graph.matmul(family.linear, velocity) ** 2) + local.slowest_rate**2 * value
         )
         self.scaled_change = loop.change(value) / graph.sqrt(4 * value * squared_speed + 1e-30)
-        self._edge = Residual("region", graph.log(value) - self._goal, weights, one_sided=False)
+        self._x, (of_walker,) = loop.domain.of_model_input([value])
+        self._edge = Residual("region", graph.log(of_walker) - self._goal, weights, one_sided=False)
 
     def batches(
         self, conditions: ConditionLosses, passes: int, searches: int, rng: np.random.Generator

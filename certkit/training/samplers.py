@@ -19,6 +19,8 @@ from certkit.training.local_set import LocalSet
 _RAY_SHARE = 4  # One point in this many lies on a ray from the local set, so that every scale is covered.
 _NEIGHBOUR_STEPS = (0.1, 0.001)  # The longest and shortest, as shares of the distance from the centre.
 _CELLS = 160  # Along a unit of warped length, times the square of the number of states.
+_BEHIND_A_FACE = 6  # The power of a uniform number that gives the depth behind a face.
+_MEASURED_CELLS = 4  # Along a measured parameter.
 _WALKERS, _SWEEPS = 12_000, 3
 _WALKER_STEPS = (0.05, 0.5)  # As shares of the difference between two walkers.
 _STRAY_STEPS = (0.02, 1.0)  # The same for samples: a few stray far out, where another piece could appear.
@@ -32,7 +34,11 @@ class Samples(NamedTuple):
     uncertain: Array
     normals: Array
 
-    def take(self, chosen: np.ndarray) -> Samples:
+    @property
+    def points(self) -> Array:
+        return np.hstack([self.states, self.uncertain])
+
+    def take(self, chosen: np.ndarray | slice) -> Samples:
         return Samples(*(part[chosen] for part in self))
 
     def joined(self, *others: Samples) -> Samples:
@@ -49,13 +55,19 @@ class BoxSampler:
             np.sqrt(local.blend.level / np.diag(local.blend.matrix)),
         )
 
-    def fill(self, count: int, rng: np.random.Generator) -> Array:
-        """States where the region may lie: all of the box, unless a subclass knows better."""
-        return self.domain.sample(count, rng)
+    def fill(self, count: int, rng: np.random.Generator) -> Samples:
+        """Where the region may lie: all of the box, unless a subclass knows better."""
+        return self.samples(self.domain.sample(count, rng), rng)
 
-    def samples(self, states: Array, rng: np.random.Generator, normals: Array | None = None) -> Samples:
-        states, uncertain = np.hsplit(self.domain.with_uncertainty(states, rng), [self.domain.n])
-        return Samples(states, uncertain, np.zeros_like(states) if normals is None else normals)
+    def samples(self, states: Array, rng: np.random.Generator, *, follow: bool = False) -> Samples:
+        """Rows of `states` may go on with the measured parameters."""
+        domain, known = self.domain, states[:, self.domain.n :]
+        states, uncertain = np.hsplit(
+            domain.with_uncertainty(states[:, : domain.n], rng, follow=follow), [domain.n]
+        )
+        if known.size:
+            uncertain[:, domain.measured] = np.clip(known, *domain.uncertain_ranges[domain.measured].T)
+        return Samples(states, uncertain, np.zeros_like(states))
 
     def spread(self, count: int, rng: np.random.Generator) -> Samples:
         blend, rays, least = self.blend, count // _RAY_SHARE, np.sqrt(self._innermost)
@@ -63,35 +75,45 @@ class BoxSampler:
             sampling.on_sphere(self.domain.n, rays, rng), blend.matrix / blend.level
         )
         radii = least * (self._room(directions) / least) ** np.sqrt(rng.random(rays))
-        samples = self.samples(
-            np.vstack([self.fill(count - rays, rng), blend.centre + radii[:, None] * directions]), rng
-        )
-        return samples.take(self.usable(samples.states))
+        near = self.samples(blend.centre + radii[:, None] * directions, rng, follow=True)
+        samples = self.fill(count - rays, rng).joined(near)
+        return samples.take(self.usable(samples))
 
     def faces(self, count: int, rng: np.random.Generator) -> Samples:
         """On a face, or as far behind it as the loop can leave from: mostly close."""
         states, normals = self.domain.sample_faces(count, rng)
-        depths = self._exit_depth * self.domain.widths * rng.random((count, 1)) ** 6
-        return self.samples(states - normals * depths, rng, normals)
+        depths = self._exit_depth * self.domain.widths * rng.random((count, 1)) ** _BEHIND_A_FACE
+        return self.samples(states - normals * depths, rng)._replace(normals=normals)
 
     def neighbours(self, samples: Samples, rng: np.random.Generator) -> Samples:
         """A row close to each row. One that must be on a face stays on it."""
         count, (longest, shortest) = len(samples.states), _NEIGHBOUR_STEPS
-        steps = self._moves(samples.states, rng) * longest * (shortest / longest) ** rng.random((count, 1))
-        steps *= (samples.normals == 0) | (self._exit_depth > 0)
-        moved = self.samples(samples.states + steps, rng, samples.normals)
-        return moved._replace(
-            uncertain=np.where(rng.random((count, 1)) < 0.5, samples.uncertain, moved.uncertain)
+        steps = (
+            self._moves(self._offsets(samples), rng)
+            * longest
+            * (shortest / longest) ** rng.random((count, 1))
         )
+        steps *= (samples.normals == 0) | (self._exit_depth > 0)
+        drawn = self.samples(samples.states, rng).uncertain
+        uncertain = np.where(rng.random((count, 1)) < 0.5, samples.uncertain, drawn)
+        measured = self.domain.measured  # V reads these, so that a neighbour's are close.
+        if measured:
+            shares = rng.random((count, 1)) ** 3
+            uncertain[:, measured] = (samples.uncertain + shares * (drawn - samples.uncertain))[:, measured]
+        moved = self.domain.shifts(uncertain) - self.domain.shifts(samples.uncertain)
+        steps += moved * ((samples.normals == 0) | (self._exit_depth > 0))
+        return Samples(self.domain.clip(samples.states + steps), uncertain, samples.normals)
 
-    def usable(self, states: Array) -> np.ndarray:
-        offsets = states - self.blend.centre
+    def usable(self, samples: Samples) -> np.ndarray:
+        offsets = self._offsets(samples)
         return ((offsets @ self.blend.matrix) * offsets).sum(axis=1) > self._innermost * self.blend.level
 
-    def cells(self, states: Array) -> Array:
+    def cells(self, samples: Samples) -> Array:
         """A label that close rows share. Cells are finer near the centre, and coarser with more states."""
-        warped, n = np.arcsinh((states - self.blend.centre) / self._radii), self.domain.n
-        return np.floor(warped * _CELLS / n**2) @ np.pi ** np.linspace(0, 3, n)
+        warped, n = np.arcsinh(self._offsets(samples) / self._radii), self.domain.n
+        known = (samples.uncertain / np.ptp(self.domain.uncertain_ranges, axis=1))[:, self.domain.measured]
+        places = np.hstack([warped * _CELLS / n**2, known * _MEASURED_CELLS])
+        return np.floor(places) @ np.pi ** np.linspace(0, 3, places.shape[1])
 
     def state(self) -> dict[str, Array]:
         return {}
@@ -99,14 +121,17 @@ class BoxSampler:
     def restore(self, state: Mapping[str, Array]) -> None:
         pass
 
+    def _offsets(self, samples: Samples) -> Array:
+        return self.domain.offsets(samples.points, self.blend.centre)
+
     def _room(self, directions: Array) -> Array:
         """How many times each direction fits between the centre and the end of the samples."""
         low, high = self.domain.ranges.T
         return ((np.where(directions > 0, high, low) - self.blend.centre) / directions).min(axis=1)
 
-    def _moves(self, states: Array, rng: np.random.Generator) -> Array:
+    def _moves(self, offsets: Array, rng: np.random.Generator) -> Array:
         """A random step for each state, about as long as its distance from the centre."""
-        return np.hypot(self._radii, states - self.blend.centre) * rng.standard_normal(states.shape)
+        return np.hypot(self._radii, offsets) * rng.standard_normal(offsets.shape)
 
 
 class BasinSampler(BoxSampler):
@@ -114,14 +139,14 @@ class BasinSampler(BoxSampler):
         super().__init__(loop, local)
         self._basin = basin
 
-    def fill(self, count: int, rng: np.random.Generator) -> Array:
-        return self._basin.around(count, rng)
+    def fill(self, count: int, rng: np.random.Generator) -> Samples:
+        return self.samples(self._basin.around(count, rng), rng)
 
     def faces(self, count: int, rng: np.random.Generator) -> Samples:
         """Half of them are moved along their face, to beside the basin."""
         samples, half = super().faces(count, rng), count // 2
         samples.states[:half] = np.where(
-            samples.normals[:half] != 0, samples.states[:half], self.fill(half, rng)
+            samples.normals[:half] != 0, samples.states[:half], self.fill(half, rng).states
         )
         return samples
 
@@ -129,18 +154,19 @@ class BasinSampler(BoxSampler):
 class RegionSampler(BoxSampler):
     """Walkers that fill the set where `value` is below `top`, for too many states to cover the box.
 
-    They move by their own differences, so the set's shape costs nothing.
+    They move by their own differences, so the set's shape costs nothing. Each is a row of all that V reads.
     """
 
     def __init__(self, loop: ClosedLoop, local: LocalSet, value: Node, weights: Weights, top: float) -> None:
         super().__init__(loop, local)
         self._weights, self._top = weights, top
         self._reads = [node for node in graph.topological([value]) if node in weights]
-        self._value = Function([loop.x], [value], {node: weights[node] for node in self._reads})
-        offsets = sampling.from_ball(
-            sampling.in_ball(loop.n, _WALKERS, np.random.default_rng(0)), local.largest
-        )
-        self.walkers = self.domain.clip(self.blend.centre + offsets)
+        whole, outputs = loop.domain.of_model_input([value])
+        self._value = Function([whole], outputs, {node: weights[node] for node in self._reads})
+        rng = np.random.default_rng(0)
+        offsets = sampling.from_ball(sampling.in_ball(loop.n, _WALKERS, rng), local.largest)
+        points = self.domain.with_uncertainty(self.blend.centre + offsets, rng, follow=True)
+        self.walkers = points[:, self.domain.model_columns]
 
     @property
     def log_volume(self) -> float:
@@ -158,27 +184,36 @@ class RegionSampler(BoxSampler):
             trials = self.walkers + self._differences(_WALKERS, rng) * rng.uniform(
                 *_WALKER_STEPS, (_WALKERS, 1)
             )
+            # Each keeps its parameters, or they would all gather where the region is largest.
+            trials[:, self.domain.n :] = self.walkers[:, self.domain.n :]
             found = self._value(trials)[:, 0]
-            moved = (found <= np.maximum(self._top, values)) & self.domain.contains(trials)
+            moved = (found <= np.maximum(self._top, values)) & self.domain.contains(
+                trials[:, : self.domain.n]
+            )
             self.walkers[moved], values[moved] = trials[moved], found[moved]
         return values
 
-    def fill(self, count: int, rng: np.random.Generator) -> Array:
+    def fill(self, count: int, rng: np.random.Generator) -> Samples:
+        return self.samples(self._beside_walkers(count, rng), rng)
+
+    def _beside_walkers(self, count: int, rng: np.random.Generator) -> Array:
         reach = _STRAY_STEPS[0] * (_STRAY_STEPS[1] / _STRAY_STEPS[0]) ** rng.random((count, 1)) ** 3
         return self.walkers[rng.integers(_WALKERS, size=count)] + reach * self._differences(count, rng)
 
     def faces(self, count: int, rng: np.random.Generator) -> Samples:
-        """Walkers beside a face that is near them; moved onto it, along the region, if they must be on it."""
-        states, box, rows = self.fill(count, rng), self.domain.ranges, np.arange(count)
-        covariance = np.atleast_2d(np.cov(self.walkers.T))
-        gaps = np.abs(box - states[..., None]) / np.sqrt(np.diag(covariance))[:, None]
+        """Walkers, moved along the region to a face that is near them, or to just behind it."""
+        box, rows, n = self.domain.ranges, np.arange(count), self.domain.n
+        states, known = np.hsplit(self._beside_walkers(count, rng), [n])
+        covariance = np.atleast_2d(np.cov(self.walkers[:, :n].T))
+        gaps = np.abs(self.domain.limits - states[..., None]) / np.sqrt(np.diag(covariance))[:, None]
         axes, sides = np.divmod((gaps + rng.gumbel(size=gaps.shape)).reshape(count, -1).argmin(axis=1), 2)
-        if self._exit_depth == 0:
-            states += ((box[axes, sides] - states[rows, axes]) / covariance[axes, axes])[
-                :, None
-            ] * covariance[axes]
-            states[rows, axes] = box[axes, sides]
-        return self.samples(states, rng, np.eye(self.domain.n)[axes] * (2 * sides - 1)[:, None])
+        shares = 1 - self._exit_depth * rng.random(count) ** _BEHIND_A_FACE
+        moves = shares * (box[axes, sides] - states[rows, axes])
+        ends = np.where(shares < 1, states[rows, axes] + moves, box[axes, sides])
+        states += (moves / covariance[axes, axes])[:, None] * covariance[axes]
+        states[rows, axes] = ends
+        normals = np.eye(n)[axes] * (2 * sides - 1)[:, None]
+        return self.samples(np.hstack([states, known]), rng)._replace(normals=normals)
 
     def state(self) -> dict[str, Array]:
         return {"walkers": self.walkers}
@@ -189,9 +224,10 @@ class RegionSampler(BoxSampler):
     def _room(self, directions: Array) -> Array:
         return np.minimum(super()._room(directions), _WALKER_REACH)
 
-    def _moves(self, states: Array, rng: np.random.Generator) -> Array:
-        distance = np.abs((states - self.blend.centre) / self.walkers.std(axis=0)).max(axis=1, keepdims=True)
-        return self._differences(len(states), rng) * np.minimum(distance, 1.0) * 2
+    def _moves(self, offsets: Array, rng: np.random.Generator) -> Array:
+        n = self.domain.n
+        distance = np.abs(offsets / self.walkers[:, :n].std(axis=0)).max(axis=1, keepdims=True)
+        return self._differences(len(offsets), rng)[:, :n] * np.minimum(distance, 1.0) * 2
 
     def _differences(self, count: int, rng: np.random.Generator) -> Array:
         first, second = self.walkers[rng.integers(_WALKERS, size=(2, count))]

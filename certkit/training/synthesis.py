@@ -83,7 +83,7 @@ class Synthesis:
         around, scaled = basin() if basin and family.is_zubov else None, None
         if around:  # It may be thin and oblique.
             whitening = _BASIN_SCALE * np.linalg.inv(np.linalg.cholesky(around.covariance))
-            scaled = graph.matmul(whitening, loop.x - local.blend.centre)
+            scaled = graph.matmul(whitening, local.blend.offset)
         self.family = shape = family(local.coordinates(loop, scaled), tuning.hidden or family.default_hidden)
         self._policy, self._tuning, self._passes = policy, tuning, 0
         require_few_weights(sum(node.size for node in (*shape.variables, *policy.variables)))

@@ -102,6 +102,10 @@ class Trainer(ABC):
     def propose(self, round: Round) -> Model | None:
         """Trains for one round. None ends the run, and so does a model without a certificate."""
 
+    def resumed(self, model: Model) -> Model:
+        """The best model of a run that goes on, given the one in its folder."""
+        return model
+
     def state(self) -> dict[str, Array]:
         """Everything that the next round depends on, for `--resume`."""
         return {}

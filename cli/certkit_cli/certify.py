@@ -15,6 +15,7 @@ from certkit_cli.summary import size_word
 from certkit_cli.train import (
     TrainingDisplay,
     after_loading,
+    check_plot,
     new_folder,
     parse_settings,
     report_run,
@@ -44,17 +45,16 @@ def command(
 ) -> ExitStatus:
     """Find where the loop under POLICY settles, learn a certificate, and prove the largest region.
 
-    POLICY is an ONNX file, and is not changed. Leave it out for a system with no inputs. The best round is
-    written to DIR/model.onnx and DIR/certificate.json, and is kept on Ctrl-C.
+    POLICY is an ONNX file, and is not changed. Leave it out for a system with no inputs, or with a formula
+    for them under [policy]. The best round is written to DIR/model.onnx and DIR/certificate.json, and is kept
+    on Ctrl-C.
     """
     started = time.monotonic()
-    from certkit.plot import require_plot_path
     from certkit.training.certify import certify, frozen_model
 
     settings = parse_settings(changes)
     model = frozen_model(policy, system)
-    if plot:
-        require_plot_path(plot, overwrite=force)
+    check_plot(plot, out, force)
     if out is None and not run_options["resume"]:
         out = new_folder(f"{model.system.name}-certify")
     with TrainingDisplay() as display:
@@ -69,7 +69,7 @@ def command(
 
 def _closing_lines(found: Certification) -> list[str]:
     basin, volume, system = found.basin, found.result.volume, found.model.system
-    size, lines = size_word(len(system.states)), []
+    size, lines = size_word(system.shown), []
     if basin:
         values = ", at each of the uncertain values tried" if system.uncertain else ""
         line = (

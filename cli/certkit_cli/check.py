@@ -49,7 +49,7 @@ def _lines(verdict: Verdict) -> list[str]:
     if not (verdict.model and verdict.model.claim):
         return [one_line(f"{verdict.status.upper()}: {verdict.reason}")]
     system, claim = verdict.model.system, verdict.model.claim
-    statement = state_claim(system, claim, verdict.accepted)
+    statement = state_claim(verdict.model.loop, claim, verdict.accepted)
     text = [line for line in system.text.split("\n") if line.strip()]
     rows = [
         ("claim" if verdict.accepted else "not shown", statement.sentence),

@@ -49,7 +49,7 @@ class _Eps(click.ParamType):
 
 
 system = click.option("--system", metavar="NAME|FILE", help="A built-in system, or a system file.")
-lyapunov = click.option("--lyapunov", type=FILE, metavar="V.onnx", help="Take V from this file.")
+lyapunov = click.option("--lyapunov", metavar="V.onnx|FORMULA", help="Take V from this file or formula.")
 eps = click.option(
     "--eps",
     type=_Eps(),

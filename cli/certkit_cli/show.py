@@ -36,12 +36,14 @@ def command(path: Path, system: str | None, toml: bool, as_json: bool) -> None:
 
 
 def _contents(model: Model, proof: Proof | None) -> dict[str, Any]:
+    from certkit.claims.statement import with_measured
+
     system, certificate = model.system, model.certificate
     return {
         "format": 1,
         "system": system.name,
-        "states": system.state_names,
-        "box": system.box,
+        "states": system.model_input_names,
+        "box": with_measured(system, list(system.box), list(system.domain.uncertain_ranges)),
         "inputs": system.input_names,
         "input_box": system.input_box,
         "uncertain": [axis.name for axis in system.uncertain],
@@ -64,13 +66,13 @@ def _rows(model: Model, proof: Proof | None) -> list[tuple[str, str]]:
         ("states", _axes(system.states)),
         ("inputs", _axes(system.inputs) or "none"),
         ("equilibrium", system.domain.name(system.equilibrium_state) + ", as declared"),
-        *assumptions_of(system),
+        *assumptions_of(model.loop),
         ("policy", _describe(model.controller) if model.controller else "none"),
         ("V", f"{certificate.kind}; {_describe(certificate.value)}" if certificate else "none"),
     ]
     if claim is None:
         return [*rows, ("claim", "none")]
-    statement = state_claim(system, claim)
+    statement = state_claim(model.loop, claim)
     rows += [
         ("claim", f"{claim.kind}, as stored and not checked. {statement.sentence}"),
         *statement.terms.items(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,7 +41,7 @@ def summarise(result: Result, written: Sequence[Path] = (), extra: Sequence[tupl
     ]
     rows: list[tuple[str, str]] = []
     if claim:
-        statement = state_claim(system, claim, result.proved)
+        statement = state_claim(result.model.loop, claim, result.proved)
         lines += [f"This much is proved: {claim.kind}"] * (not result.proved) + [statement.sentence]
         rows += [*statement.terms.items(), *_measures(result)]
     elif result.status == "refuted":
@@ -54,7 +55,12 @@ def summarise(result: Result, written: Sequence[Path] = (), extra: Sequence[tupl
         rows.append(("counter-example", f"{example.condition} is confirmed to fail at {place}{value}"))
     boxes = f", {result.boxes:,} boxes" if result.boxes else ""
     work = f"{result.backend}{boxes}, {result.seconds:.2f} s" + ", out of time" * result.timed_out
-    rows += [*assumptions_of(system), *extra, ("backend", work), *(("wrote", str(path)) for path in written)]
+    rows += [
+        *assumptions_of(result.model.loop),
+        *extra,
+        ("backend", work),
+        *(("wrote", str(path)) for path in written),
+    ]
     return "\n".join([*lines, *aligned(rows)])
 
 
@@ -71,6 +77,10 @@ def _measures(result: Result) -> list[tuple[str, str]]:
     if result.final_extent and result.claim and result.claim.final_level is not None:
         rows.append(("ends within", outward(domain, result.final_extent)))
     if volume := result.volume:
-        estimate = f"about {volume.estimate:.4g} ({100 * volume.estimate / domain.volume:.3g}% of the box)"
-        rows.append((size_word(domain.n), f"{estimate}; at least {rounded_down(volume.lower, 4)} is proved"))
+        system = result.model.system
+        share = volume.estimate / (system.shown_domain.volume or math.inf)
+        text = f"about {volume.estimate:.4g} ({100 * share:.3g}% of the box)"
+        at = ["pending inputs at rest"] * bool(system.delay) + ["nominal parameters"] * bool(domain.measured)
+        text += f" with {' and '.join(at)}" * bool(at)
+        rows.append((size_word(system.shown), f"{text}; at least {rounded_down(volume.lower, 4)} is proved"))
     return rows

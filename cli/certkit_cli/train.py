@@ -94,14 +94,12 @@ def command(
     and DIR/certificate.json, and is kept on Ctrl-C.
     """
     started = time.monotonic()
-    from certkit.plot import require_plot_path
     from certkit.system.load import load_system
     from certkit.training.plugins import find_trainer, make_settings, read_settings, with_family
 
     given = (read_settings(settings_file) if settings_file else {}) | parse_settings(changes)
     plant = load_system(system)
-    if plot:
-        require_plot_path(plot, overwrite=force)
+    check_plot(plot, out, force)
     trainer = find_trainer(method)
     settings = make_settings(trainer, plant, preset, with_family(given, run_options["certificate"]))
     if list_settings:
@@ -121,6 +119,10 @@ def command(
             out=out,
             progress=display.show,
             **after_loading(run_options, started),
+        )
+    if plant.policy.is_given:
+        click.echo(
+            "certkit: [policy] is for a controller of your own; the trained one does not use it", err=True
         )
     return report_run(run, plot, force, as_json)
 
@@ -147,6 +149,15 @@ class TrainingDisplay(ProgressDisplay):
             losses = "".join(f"  {name} {value:.2g}" for name, value in event.losses.items())
             done = event.step / event.steps if event.steps else None
             self(Progress(f"round {event.round}: {event.stage}{losses}", done=done))
+
+
+def check_plot(plot: Path | None, out: Path | None, force: bool) -> None:
+    from certkit.plot import require_plot_path
+
+    if plot:
+        if out and out.resolve().is_relative_to(plot.resolve()):
+            raise click.UsageError("--out is a folder, so --plot needs another name.")
+        require_plot_path(plot, overwrite=force)
 
 
 def new_folder(name: str) -> Path:

@@ -16,7 +16,7 @@ from certkit_cli.summary import report
 
 
 @click.command()
-@click.argument("path", metavar="MODEL", type=options.FILE)
+@click.argument("path", metavar="[MODEL]", required=False, type=options.FILE)
 @options.system
 @options.lyapunov
 @click.option(
@@ -39,9 +39,9 @@ from certkit_cli.summary import report
 @options.force
 @options.as_json
 def command(
-    path: Path,
+    path: Path | None,
     system: str | None,
-    lyapunov: Path | None,
+    lyapunov: str | None,
     level: float | None,
     eps: float | dict[str, float] | None,
     backend: str,
@@ -59,9 +59,13 @@ def command(
 
     MODEL is an ONNX file with the outputs u and V, or a certificate in JSON. A file that certkit wrote holds
     its system; any other needs --system. A stored claim is never trusted.
+
+    Leave MODEL out if the system has no inputs, or a formula for them under [policy].
     """
     from certkit.load import load_model, save_model
 
+    if checkpoints and backend != "native":
+        raise click.UsageError("Only the native backend saves checkpoints; leave out --checkpoints.")
     _check_outputs(out, plot, counterexamples, force)
     folder = _checkpoint_folder(checkpoints, resume)
     model = load_model(path, system, lyapunov)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +20,7 @@ from certkit.evaluation.settling import Settling, find_settling
 from certkit.graph import Array
 from certkit.graph.compiled.function import Function
 from certkit.model import Model
-from certkit.system.loop import ClosedLoop
+from certkit.store.graph_record import graph_to_json
 from certkit.system.system import System
 from certkit.training.ellipsoid_estimate import EllipsoidEstimator
 from certkit.training.ellipsoid_growth import STAGES, EllipsoidGrowth
@@ -69,16 +71,17 @@ class FrozenPolicy(Trainer):
         settling: Settling | None = None,
         ball: Array | None = None,
     ) -> None:
-        if settling is None and system.inputs:
-            raise InputError(f"{system.name!r} has inputs, so give its policy to `certkit certify`")
         super().__init__(system, settings)
-        self.settling, self._ball = settling or find_settling(ClosedLoop(system, None)), ball
+        self.settling, self._ball = settling or find_settling(Model.of_formulas(system).loop), ball
         if not (self.settling.stable or ball is not None):
             raise InputError(f"{self.settling.notice}; try `certkit certify --eps`")
         self._loop, self._matrix = self.settling.loop, np.empty(0)
         self._report: Report = lambda *_: None
         network = "warped" if self._loop.n > 2 else "blended" if ball is None else "zubov"
-        self._kind = settings.certificate or ("quadratic" if self.settling.is_too_stiff else network)
+        tuned = settings.hidden or settings.steps or settings.margin
+        self._kind = settings.certificate or (
+            "quadratic" if self.settling.is_too_stiff and not tuned else network
+        )
 
     @classmethod
     def unread(cls, system: System, settings: CertifySettings) -> set[str]:
@@ -106,20 +109,24 @@ class FrozenPolicy(Trainer):
         return Model(
             self.system,
             self._loop.controller,
-            quadratic(self._loop.x, self._matrix, self._local.blend.centre),
+            quadratic(self._loop.x, self._matrix, self.system.following(self._local.blend.centre)),
         )
+
+    def resumed(self, model: Model) -> Model:
+        return Model(self.system, self._loop.controller, model.certificate)
 
     def state(self) -> dict[str, Array]:
         learnt = self._engine.state() if "_engine" in vars(self) else {}
-        return {"policy": self._fingerprint(), "quadratic": self._matrix, **learnt}
+        return {"policy": self._fingerprint(), "digest": self._digest(), "quadratic": self._matrix, **learnt}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        if not np.allclose(state["policy"], self._fingerprint(), rtol=1e-9, atol=0, equal_nan=True):
+        alike = np.allclose(state["policy"], self._fingerprint(), rtol=1e-9, atol=0, equal_nan=True)
+        if not (alike and np.array_equal(state.get("digest", self._digest()), self._digest())):
             raise InputError("that run certifies another policy; resume it as it was started")
         self._matrix = state.get("quadratic", self._matrix)
         with one_thread():
             # A checkpoint of format 1 may hold another family than is now the default.
-            if state.keys() - {"policy", "quadratic"} and all(
+            if state.keys() - {"policy", "digest", "quadratic"} and all(
                 each.data in state for each in self._engine.weights
             ):
                 self._engine.restore(state)
@@ -159,7 +166,7 @@ class FrozenPolicy(Trainer):
             matrix = growth.centred(largest / _LOCAL_SHARE, rng)
         local = LocalSet.choose(loop, rest, matrix, _MOST_LOCAL_SHARE, np.inf if largest is None else 1.0)
         # Where samples find no level at all, training may still find a V.
-        blend = Blend(loop.x, rest.state, matrix, 1.0, 0.5)
+        blend = Blend(loop.x, rest.state, matrix, 1.0, 0.5, loop.domain.shift)
         local = local or LocalSet(blend, _BALL_FLOOR * drifts, matrix, rest.slowest_rate, rest.fastest_rate)
         return replace(
             local,
@@ -182,4 +189,9 @@ class FrozenPolicy(Trainer):
 
     def _fingerprint(self) -> Array:
         states = self._loop.domain.sample(64, np.random.default_rng(0))
-        return Function([self._loop.x], [self._loop.controller or self._loop.x])(states)
+        return Function([self._loop.x], [self.system.nominal(self._loop.controller or self._loop.x)])(states)
+
+    def _digest(self) -> Array:
+        """Unlike the fingerprint, which is all that a checkpoint of format 1 has, it tells any two apart."""
+        (policy,) = self.system.domain.of_model_input([self._loop.controller or self._loop.x])[1]
+        return np.array(list(hashlib.sha256(json.dumps(graph_to_json(policy)).encode()).digest()), float)

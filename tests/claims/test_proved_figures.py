@@ -95,7 +95,7 @@ def test_required_initial_states(claim):
 
 def test_required_initial_states_must_be_in_the_box_and_not_just_their_corners():
     proved(decay(1, tables="[require]\ninitial = { x = [-1, 1] }"))
-    refuted(decay(1, tables="[require]\ninitial = { x = [-1, 1.001] }"), "initial")
+    refuted(decay(1, tables="[require]\ninitial = { x = [-1, 1.001] }"), "range")
     tables = "[require]\ninitial = { x = [-0.1, 0.9] }"
     spiked = model_of("-x", v=lambda x: x**2 + 2 * tent(x, 0.5, 1e-6), tables=tables)
     assert not verify(spiked, eps=0.05).proved

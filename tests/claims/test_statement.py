@@ -19,7 +19,7 @@ DISTURBED = "[disturbances]\nd = [-0.1, 0.1]\n"
 
 def test_the_summary_the_checker_the_json_and_the_plot_say_the_same(tmp_path, capsys):
     result = verify(model_of("d - x", "-y", tables=DISTURBED + '[time]\nmodel = "rk4"\nsample_time = 0.1'))
-    statement = state_claim(result.model.system, result.claim)
+    statement = state_claim(result.model.loop, result.claim)
     parts = [statement.sentence, *statement.terms.values(), *(text for _, text in statement.assumptions)]
     assert "d in [-0.1, 0.1], held over each step" in str(statement)
     texts = [summarise(result), " ".join(plot(result).get_supxlabel().split()).replace("- ", "-")]

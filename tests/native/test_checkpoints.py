@@ -107,7 +107,8 @@ def test_a_checkpoint_that_no_search_could_leave_is_refused(change, tmp_path):
 
 def test_any_edit_outdates_a_checkpoint_but_only_a_kernels_outdates_the_machine_code(tmp_path):
     copy = shutil.copytree(source.PACKAGE, tmp_path / "certkit", ignore=shutil.ignore_patterns("__pycache__"))
-    code = "from certkit.graph.compiled import compiler as c, job; print(job.SOURCE_DIGEST, c._KERNEL_DIGEST)"
+    code = "from certkit.graph.compiled import compiler as c; from certkit.native import job; "
+    code += "print(job.SOURCE_DIGEST, c._KERNEL_DIGEST)"
 
     def digests(name=None, edit=lambda text: text + b"\n"):
         if name:

@@ -14,6 +14,7 @@ from certkit.certificate import Certificate, quadratic
 from certkit.claims.proof import Proof
 from certkit.claims.reaches_ball import ReachesBall
 from certkit.errors import InputError
+from certkit.load import load_model
 from certkit.model import Model
 from certkit.onnx.model_file import read_model, read_proof, write_model
 from tests.support.onnx_files import parsed, plant, run_onnxruntime, saved
@@ -154,10 +155,10 @@ def test_v_reads_the_observation_only_through_the_policys_input(tmp_path):
 
 def test_a_lyapunov_file_replaces_v_and_the_claim(tmp_path):
     write_model(example(plant(policy=POLICY)), path := tmp_path / "policy.onnx")
-    model = read_model(path, lyapunov=saved(tmp_path, SUM + "y = ReduceSumSquare(x, a)"))
+    model = load_model(path, lyapunov=saved(tmp_path, SUM + "y = ReduceSumSquare(x, a)"))
     assert (model.certificate.value, model.claim) == (graph.total(X**2), None)
     with pytest.raises(InputError, match="gives 2 numbers as V"):
-        read_model(path, lyapunov=saved(tmp_path, "y = Tanh(x)"))
+        load_model(path, lyapunov=saved(tmp_path, "y = Tanh(x)"))
 
 
 def test_without_inputs_the_only_output_is_v(tmp_path):

@@ -184,7 +184,7 @@ REFUSED = {
     ),
     "torch noise": (lambda: Policy(lambda self, u: u + 1e-30 * torch.randn(1)), "random"),
     "clock": (lambda: Policy(lambda self, u: u * (time.monotonic() < 1e12)), "clock"),
-    "numpy": (lambda: Policy(rare_in_numpy), "another path.*test_onnx_torch_calls.py"),
+    "numpy": (lambda: Policy(rare_in_numpy), "another path.*test_torch_calls.py"),
     "item": (lambda: Policy(rare_branch), "another path"),
     "is_compiling": (lambda: Policy(rare_unless_traced), "another path"),
     "one line": (

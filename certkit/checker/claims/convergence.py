@@ -23,6 +23,7 @@ from certkit.graph.node import Node, concat, constant, dot, matmul, take
 
 class ConvergenceTheorem(SetTheorem):
     kind = "asymptotic"
+    may_narrow = False
 
     def progress(self, local: LocalArgument | None) -> Iterator[Condition]:
         require(

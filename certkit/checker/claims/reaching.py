@@ -31,10 +31,17 @@ class BallTheorem(Theorem):
 
 class SetTheorem(Theorem):
     kind = "reaches-set"
+    may_narrow = True
 
     def progress(self, local: LocalArgument | None) -> Iterator[Condition]:
         require(not (self.claim.eps or self.claim.enclosure), "reaches-set has no eps and no enclosure")
         yield from self.on_target(self.centre * ZERO, [], self.shift)
+        if self.claim.final_ellipsoid:
+            excess = self.final_excess()[0]
+            yield self.everywhere("inner", [self.trap, 0 - excess], self.change(excess))
+            yield from (
+                self.everywhere("image:final", [self.trap, excess], each) for each in self.images(excess)
+            )
         yield from self.into_inner_set()
 
     def into_inner_set(self) -> Iterator[Condition]:

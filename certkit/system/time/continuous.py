@@ -85,8 +85,11 @@ class Continuous(TimeModel):
 
         return solve_continuous_lyapunov(jacobian.T, -decrease)
 
+    def slowed(self, jacobian: Array, decay: float) -> Array:
+        return jacobian + decay * np.eye(len(jacobian))
+
     def solve_riccati(self, A: Array, B: Array, Q: Array, R: Array, decay: float) -> tuple[Array, Array]:
         from scipy.linalg import solve_continuous_are
 
-        P = solve_continuous_are(A + decay * np.eye(len(A)), B, Q, R)
+        P = solve_continuous_are(self.slowed(A, decay), B, Q, R)
         return P, np.linalg.solve(R, B.T @ P)

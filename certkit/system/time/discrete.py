@@ -71,10 +71,13 @@ class Discrete(TimeModel):
 
         return solve_discrete_lyapunov(jacobian.T, decrease)
 
+    def slowed(self, jacobian: Array, decay: float) -> Array:
+        return jacobian * np.exp(decay)
+
     def solve_riccati(self, A: Array, B: Array, Q: Array, R: Array, decay: float) -> tuple[Array, Array]:
         from scipy.linalg import solve_discrete_are
 
-        A, B = A * np.exp(decay), B * np.exp(decay)
+        A, B = self.slowed(A, decay), self.slowed(B, decay)
         P = solve_discrete_are(A, B, Q, R)
         return P, np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
 

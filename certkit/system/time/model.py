@@ -111,8 +111,16 @@ class TimeModel(ABC):
         """The matrix whose `quadratic_decrease` is `decrease`."""
 
     @abstractmethod
+    def slowed(self, jacobian: Array, decay: float) -> Array:
+        """With every exponent moved to the right by `decay`."""
+
+    @abstractmethod
     def solve_riccati(self, A: Array, B: Array, Q: Array, R: Array, decay: float) -> tuple[Array, Array]:
         """The LQR's matrix and gain, with every exponent left of `-decay`."""
+
+    def headings(self, loop: LoopParts) -> list[Node]:
+        """Any states, beside the next one, that lie outside the box if the loop leaves it on the way."""
+        return []
 
     def flow_orders(self, loop: LoopParts) -> tuple[int, ...]:
         """Those that `FlowBounds` may have, the best first. A model that needs no enclosure has none."""

@@ -80,6 +80,12 @@ class Sampled(Stepped):
         rows = [products(moved, i) - (1 - rate) ** 2 * products(columns, i) for i in range(len(basis))]
         return rows, motion.excess
 
+    def headings(self, loop: LoopParts) -> list[Node]:
+        """An arc of a parabola lies between its ends and the point at which their tangents meet."""
+        size, x = loop.dynamics.size, loop.domain.x
+        rates = graph.concat([self.rest(loop)[:size], *[0] * (x.size - size)])
+        return [x + 0.5 * self.sample_time * rates]
+
     def flow_orders(self, loop: LoopParts) -> tuple[int, ...]:
         plant = _plant(loop)
         moving = graph.depending_on([plant.y], [plant.field])

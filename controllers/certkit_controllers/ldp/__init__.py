@@ -31,7 +31,7 @@ def algorithms(system: System, settings: LdpSettings) -> list[str]:
         return [settings.algorithm]
     # With an input at its limit, the plan's policy would have two kinks at the equilibrium.
     has_room = (system.input_box != system.equilibrium_input[:, None]).all()
-    plannable = len(system.states) <= 2 and has_room and FAMILIES[settings.certificate or "blended"].is_zubov
+    plannable = system.shown <= 2 and has_room and FAMILIES[settings.certificate or "blended"].is_zubov
     return ["planned", "grown"] if plannable else ["grown"]
 
 

@@ -25,11 +25,12 @@ class CorrectedRegulator(Policy):
 
     def __init__(self, regulator: Regulator, local: LocalSet, hidden: list[int]) -> None:
         system, z = regulator.system, local.whitened
+        reads = graph.concat([z, *system.domain.scaled_measured])
         self._actor, self._gain = (
-            Network("actor", [z.size, *hidden, len(system.inputs)]),
+            Network("actor", [reads.size, *hidden, len(system.inputs)]),
             graph.variable("actor.linear", regulator.gain.size),
         )
-        correction = system.input_half_widths * (graph.matmul(self._gain, z) + self._actor(z))
+        correction = system.input_half_widths * (graph.matmul(self._gain, z) + self._actor(reads))
         command = local.blend.policy(regulator.controller, regulator.controller + correction)
         super().__init__(system.clip(command), [*self._actor.variables, self._gain])
 

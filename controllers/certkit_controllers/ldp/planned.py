@@ -58,11 +58,12 @@ class Imitator(Policy):
         """Half of a node's importance decides whether it is drawn, and the other half weighs its error."""
         roots, batches = np.sqrt(self._plan.importance), []
         chosen = rng.choice(len(roots), min(_EXAMPLES, len(roots)), replace=False, p=roots / roots.sum())
-        for miss, aim in zip(
-            self._misses, ((self._plan.inputs[chosen] - self._middle) / self._reach).T, strict=True
-        ):
+        points, inputs = self._plan.examples(self._regulator.system, chosen, rng)
+        domain = self._regulator.system.domain
+        for miss, aim in zip(self._misses, ((inputs - self._middle) / self._reach).T, strict=True):
             rows = {
-                self._local.blend.x: self._plan.states[chosen],
+                domain.x: points[:, : domain.n],
+                domain.w: points[:, domain.n :],
                 self._aim: np.where(np.abs(aim) > _SATURATED, np.sign(aim), aim),
                 self._above: 1.0 * (aim < _SATURATED),
                 self._below: 1.0 * (aim > -_SATURATED),
@@ -73,10 +74,10 @@ class Imitator(Policy):
 
 class Planned(Trainer):
     def __init__(self, system: System, settings: LdpSettings) -> None:
-        if len(system.states) not in NODES_AN_AXIS:
+        if system.shown not in NODES_AN_AXIS:
             raise InputError(
                 f"the planned algorithm takes at most {max(NODES_AN_AXIS)} states, and {system.name!r} has "
-                f"{len(system.states)}; use algorithm=grown"
+                f"{system.shown}; use algorithm=grown"
             )
         super().__init__(system, settings)
         regulator, local = local_regulator(linearise(system), settings.speed_up, settings.beta)

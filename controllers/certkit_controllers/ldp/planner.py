@@ -7,7 +7,9 @@ helps: the complement of a Zubov function, for the best policy instead of a give
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse
@@ -15,8 +17,9 @@ import scipy.sparse.linalg
 
 from certkit import graph
 from certkit.clock import check_time
-from certkit.graph import Array
+from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
+from certkit.system.domain import uniform
 from certkit.system.system import System
 from certkit.training.linear import Regulator
 from certkit.training.local_set import LocalSet
@@ -42,6 +45,26 @@ class GridPolicy:
     inputs: Array
     importance: Array
 
+    def examples(self, system: System, chosen: np.ndarray, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Points, and the commands to give there, for these nodes.
+
+        A command acts once the pending inputs have, so it is the plan's for the state that they lead to.
+        """
+        domain, shown, inputs = system.domain, system.shown, self.inputs[chosen]
+        aims, nodes = _with_pending_at_rest(system, self.states[chosen]), self.states
+        if system.delay:
+            pending = domain.ranges[shown:]
+            drawn = uniform(pending + np.outer(np.ptp(pending, axis=1), [-0.25, 0.25]), len(aims), rng)
+            aims[:, shown:] = np.clip(drawn, *pending.T)
+            held = graph.substitute([system.nominal(system.evolution)], {system.u: system.equilibrium_input})
+            ahead = partial(Function([system.x], held).iterate, steps=system.delay)
+            aims[:, :shown] = domain.clip(2 * aims - ahead(aims))[:, :shown]  # About that many samples back.
+            reached = domain.clip(np.nan_to_num(ahead(aims)))[:, :shown]
+            inputs = _interpolation([np.unique(column) for column in nodes.T], reached) @ self.inputs
+        points = domain.with_uncertainty(aims, rng, follow=True)
+        (rests,) = graph.evaluate([system.rest_input], {system.w: points[:, domain.n :]})
+        return points, inputs + rests - system.equilibrium_input
+
 
 def plan(regulator: Regulator, local: LocalSet, region_price: float) -> GridPolicy:
     """Leaving the box is failure, unless the system's simulation wraps or clips the state that leaves.
@@ -52,10 +75,12 @@ def plan(regulator: Regulator, local: LocalSet, region_price: float) -> GridPoli
     axes = _axes(system, local)
     states = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
     cells = np.stack(np.meshgrid(*map(np.gradient, axes), indexing="ij"), axis=-1).reshape(states.shape)
-    offsets = states - system.equilibrium_state
+    whole = _with_pending_at_rest(system, states)
+    offsets = whole - system.equilibrium_state
     nu = np.einsum("ki,ij,kj->k", offsets, local.blend.matrix, offsets) / local.blend.level
     inputs = np.repeat(_choices(system)[:, None], len(states), axis=1)
-    inputs[:, nu < 1] = graph.evaluate([system.clip(regulator.controller)], {system.x: states[nu < 1]})[0]
+    local_law = system.nominal(system.clip(regulator.controller))
+    inputs[:, nu < 1] = graph.evaluate([local_law], {system.x: whole[nu < 1]})[0]
     following, costs, mean_speed = _transitions(system, states, inputs, cells, local.fastest_rate)
     left, lost = _bring_back(system, following)
     moves, home = _interpolation(axes, following), nu <= max(0.25, nu.min())
@@ -76,11 +101,17 @@ def plan(regulator: Regulator, local: LocalSet, region_price: float) -> GridPoli
     return GridPolicy(states, best, importance * (value + 1e-4) ** 0.5)
 
 
+def _with_pending_at_rest(system: System, states: Array) -> Array:
+    return np.hstack([states, np.tile(system.equilibrium_state[system.shown :], (len(states), 1))])
+
+
 def _axes(system: System, local: LocalSet) -> list[Array]:
     """Nodes along each axis: one at the equilibrium, and closer together there if the local set is small."""
-    count, axes = NODES_AN_AXIS[len(system.states)], []
+    count, axes = NODES_AN_AXIS[system.shown], []
     radii = np.sqrt(local.blend.level / np.diag(local.blend.matrix))
-    for (low, high), centre, radius in zip(system.box, system.equilibrium_state, radii, strict=True):
+    for (low, high), centre, radius in zip(
+        system.shown_domain.ranges, system.equilibrium_state, radii, strict=False
+    ):
         knee = max(6 * radius, (high - low) / 20)
         ends = np.arcsinh((np.array([low, high]) - centre) / knee)
         below = int(np.clip(round((count - 1) * ends[0] / (ends[0] - ends[1])), 1, count - 2))
@@ -91,7 +122,7 @@ def _axes(system: System, local: LocalSet) -> list[Array]:
 
 def _choices(system: System) -> Array:
     """Inputs to try: each one's limits and equilibrium value, and values between where inputs are few."""
-    shares = np.linspace(0, 1, {1: 5, 2: 3}.get(len(system.inputs), 2) if len(system.states) < 4 else 2)
+    shares = np.linspace(0, 1, {1: 5, 2: 3}.get(len(system.inputs), 2) if system.shown < 4 else 2)
     levels = [
         np.unique(rest + np.outer(limits - rest, shares))
         for limits, rest in zip(system.input_box, system.equilibrium_input, strict=True)
@@ -103,36 +134,41 @@ def _transitions(
     system: System, states: Array, inputs: Array, cells: Array, fastest_rate: float
 ) -> tuple[Array, Array, float]:
     """For each choice and node: the next state and the step's cost. Then the typical speed."""
-    x, u, length = system.x, system.u, graph.variable("length", 1)
+    x, u, length = graph.variable("x", system.shown), system.u, graph.variable("length", 1)
+    half_widths, whole = system.shown_domain.half_widths, graph.concat([x, *[u] * system.delay])
+
+    def undelayed(expression: Node) -> Node:
+        return graph.substitute([system.nominal(expression)], {system.x: whole})[0][: system.shown]
+
     effort = (u - system.equilibrium_input) * (1 / system.input_half_widths)
-    offset = (x - system.equilibrium_state) * (1 / system.domain.half_widths)
+    offset = (x - system.equilibrium_state[: x.size]) * (1 / half_widths)
     cost = system.cost or graph.dot(offset, offset) + _EFFORT * graph.dot(effort, effort)
     rows = np.concatenate([np.broadcast_to(states, (len(inputs), *states.shape)), inputs], axis=2)
     rows = rows.reshape(-1, rows.shape[2])
-    found = Function([x, u], [cost, system.nominal(system.drift)])(rows).reshape(*inputs.shape[:2], -1)
+    found = Function([x, u], [undelayed(cost), undelayed(system.drift)])(rows).reshape(*inputs.shape[:2], -1)
     found = np.nan_to_num(found, nan=0.0, posinf=0.0, neginf=0.0)
     running, drifts = found[..., 0] - found[..., 0].min(), found[..., 1:]
     lengths = 1 / np.maximum(np.abs(drifts / cells).max(axis=(0, 2)) / _CELLS_A_STEP, fastest_rate)
-    step = Function([x, u, length], [system.nominal(part) for part in system.step(length)])
+    step = Function([x, u, length], [undelayed(part) for part in system.step(length)])
     stepped = step(np.column_stack([rows, np.tile(lengths, len(inputs))])).reshape(found.shape)
     costs = (running / (running.mean() or 1.0) + _TIME_PRICE) * stepped[..., -1]
     return (
         stepped[..., :-1],
         costs,
-        float(np.median(np.linalg.norm(drifts / system.domain.half_widths, axis=-1))),
+        float(np.median(np.linalg.norm(drifts / half_widths, axis=-1))),
     )
 
 
 def _bring_back(system: System, following: Array) -> tuple[np.ndarray, np.ndarray]:
     """Moves states into the box as a simulation would. Returns which had left, and which are lost."""
-    (low, high), left = system.box.T, ~system.domain.contains(following)
+    (low, high), left = system.shown_domain.ranges.T, ~system.shown_domain.contains(following)
     for index in system.simulation.wrap:
         centre, angle = system.equilibrium_state[index], following[..., index]
         outside = (angle < low[index]) | (angle > high[index])
         angle[outside] = (angle[outside] - centre + np.pi) % (2 * np.pi) + centre - np.pi
     for index in system.simulation.clip:
         following[..., index] = following[..., index].clip(low[index], high[index])
-    lost = ~system.domain.contains(following)
+    lost = ~system.shown_domain.contains(following)
     following[lost] = low
     return left, lost
 
@@ -147,7 +183,9 @@ def _interpolation(axes: list[Array], points: Array) -> scipy.sparse.csr_array:
         columns = np.hstack([columns * len(axis) + cell, columns * len(axis) + cell + 1])
         weights = np.hstack([weights * (1 - share), weights * share])
     starts = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
-    return scipy.sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(flat), points.shape[1]))
+    return scipy.sparse.csr_array(
+        (weights.ravel(), columns.ravel(), starts), (len(flat), math.prod(map(len, axes)))
+    )
 
 
 def _solve(moves: scipy.sparse.csr_array, kept: Array, home: np.ndarray, dimension: int) -> Array:

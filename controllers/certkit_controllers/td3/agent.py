@@ -84,7 +84,7 @@ class Agent:
         environments = [SystemEnv(self.protocol, settings.episode_steps, horizon) for _ in range(plants)]
         # Values are then zero at the equilibrium, and of about unit size in the box.
         rest = {system.x: system.equilibrium_state, system.u: system.equilibrium_input}
-        floor = float(graph.evaluate([self.protocol.running_cost], rest)[0][0])
+        floor = float(graph.evaluate([system.nominal(self.protocol.running_cost)], rest)[0][0])
         unit = (environments[0].typical_cost or 1.0) * horizon
         scaled = [
             TransformReward(each, lambda reward: (float(reward) + floor) / unit) for each in environments
@@ -119,7 +119,8 @@ class Agent:
 
     def _actor_graph(self, learner: Any) -> Node:
         system = self.system
-        signal = (system.x - system.domain.middle) * (1 / system.domain.half_widths)
+        ranges = system.domain.model_ranges
+        signal = (system.model_input - ranges.mean(axis=1)) * (2 / np.ptp(ranges, axis=1))
         layers = [layer for layer in learner.actor.mu if isinstance(layer, torch.nn.Linear)]
         for k, layer in enumerate(layers):
             weight, bias = (part.detach().numpy() for part in (layer.weight, layer.bias))

@@ -30,31 +30,36 @@ class Heads:
         self.system, self.unit = system, unit
         self._action, self._value = graph.variable("action", len(system.inputs)), graph.variable("value", 1)
         applied, self._policy, self._critic = action_to_input(system, self._action), None, None
+        self._observed = system.domain.of_model_input([])[0]
         if policy:
             offset = policy(applied) - system.input_box.mean(axis=1)
-            self._policy = TorchGraph([offset * (1 / system.input_half_widths)])
+            self._policy = TorchGraph(
+                system.domain.of_model_input([offset * (1 / system.input_half_widths)])[1]
+            )
         if critic:
             value = critic(self._value * -unit) * (-1 / unit)
-            self._critic = TorchGraph(graph.substitute([value], {system.u: applied}))
+            self._critic = TorchGraph(
+                system.domain.of_model_input(graph.substitute([value], {system.u: applied}))[1]
+            )
 
     def action(self, states: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
         if self._policy is None:
             return actions
-        return self._policy({self.system.x: states.double(), self._action: actions.double()})[0].float()
+        return self._policy({self._observed: states.double(), self._action: actions.double()})[0].float()
 
     def values(self, states: torch.Tensor, actions: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         """`values` may have a leading axis for the twin critics, which then share the local part's work."""
         if self._critic is None:
             return values
-        known = {self.system.x: states, self._action: actions, self._value: values}
+        known = {self._observed: states, self._action: actions, self._value: values}
         return self._critic({node: tensor.double() for node, tensor in known.items()})[0].float()
 
 
 class _BoxScaling(BaseFeaturesExtractor):
     def __init__(self, observation_space: Any, system: System) -> None:
-        super().__init__(observation_space, len(system.states))
-        self.middle = torch.tensor(system.domain.middle, dtype=torch.float32)
-        self.half_width = torch.tensor(system.domain.half_widths, dtype=torch.float32)
+        ranges = torch.tensor(system.domain.model_ranges)
+        super().__init__(observation_space, len(ranges))
+        self.middle, self.half_width = ranges.mean(dim=1).float(), (ranges.diff()[:, 0] / 2).float()
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         return (observations - self.middle) / self.half_width
