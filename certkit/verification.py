@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ from certkit.search import ball, inner_set
 from certkit.search.attempt import Attempt, describe, is_real
 from certkit.search.falsifier import Witness
 from certkit.search.level_finder import LevelFinder
-from certkit.search.loop_bounds import enclose_loop
+from certkit.search.loop_bounds import within_bounds
 from certkit.search.requirements import find_shortfall
 from certkit.system.names import canonical
 from certkit.system.system import System
@@ -95,7 +96,8 @@ def verify(
         stack.enter_context(until(math.inf))
         loop, ledger = model.lyapunov_loop, Ledger(chosen, Clock(start + timeout - reserved, report))
         finder = LevelFinder(loop, ledger, _hints(loop, counterexamples))
-        attempts = _attempts(finder, semi_axes, level)
+        search = partial(ball.attempts, eps=semi_axes) if semi_axes else inner_set.attempts
+        attempts = within_bounds(finder, level, lambda: search(finder, level=level))
         result = _best_result(model, finder, attempts, level, start + timeout - reserved / 2)
         if result.claim:
             report(Progress("volume"))
@@ -116,21 +118,12 @@ def confirm(
     finder = LevelFinder(loop, Ledger(NativeBackend(), Clock(deadline)), _hints(loop, None))
 
     def attempts() -> Iterator[Attempt]:
-        enclose_loop(finder, claim.level)
         queries = [] if claim.unmet_premise(finder.loop, local) else claim.queries(finder.loop, local)
         obstacle = next(filter(None, map(finder.obstacle, queries)), None)
-        yield Attempt(
-            describe(finder.loop, obstacle) if obstacle else "the claim is the one asked for", claim, local
-        )
+        reason = describe(finder.loop, obstacle) if obstacle else "the claim is the one asked for"
+        yield Attempt(reason, claim, local, bounds=finder.loop.bounds)
 
-    return _best_result(model, finder, attempts(), claim.level, deadline)
-
-
-def _attempts(finder: LevelFinder, eps: Vector | None, level: float | None) -> Iterator[Attempt]:
-    if doubt := enclose_loop(finder, level):
-        yield Attempt(doubt)
-    else:
-        yield from ball.attempts(finder, eps, level) if eps else inner_set.attempts(finder, level)
+    return _best_result(model, finder, within_bounds(finder, claim.level, attempts), claim.level, deadline)
 
 
 def _best_result(
@@ -154,6 +147,8 @@ def _best_result(
 
 
 def _conclude(model: Model, finder: LevelFinder, attempt: Attempt, level: float | None) -> Result:
+    if attempt.claim and attempt.bounds != finder.loop.bounds:
+        finder.loop = finder.loop.within(attempt.bounds)
     loop, claim, name = finder.loop, attempt.claim, finder.ledger.backend.name
     with until(math.inf):
         witness = attempt.witness if attempt.witness and is_real(loop, attempt.witness) else None

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from functools import reduce
 
 from certkit.checker.functions import FUNCTIONS
 from certkit.graph.node import PI, Node, apply, constant, entry_of, matmul, sum_of, take, topological
@@ -37,7 +36,11 @@ def absolute(x: Node) -> Node:
 
 
 def largest(values: Sequence[Node]) -> Node:
-    return reduce(lambda a, b: b + relu(a - b), values)
+    """In halves, so that few kinks lie behind one another."""
+    if len(values) == 1:
+        return values[0]
+    first, second = largest(values[: len(values) // 2]), largest(values[len(values) // 2 :])
+    return second + relu(first - second)
 
 
 def clip(x: Node, low: Node, high: Node) -> Node:

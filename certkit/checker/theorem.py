@@ -88,8 +88,7 @@ class Theorem(ABC):
         *near_target, decrease = self.progress(local)
         yield from near_target
         yield from (self.everywhere(name, [], goal) for name, goal in self._rounding)
-        premises = largest(self.loop.step.premises or [constant(-1)])
-        yield self.everywhere("defined", [self.region], total(0 * self.f) + premises)
+        yield self.everywhere("defined", [self.region], total(0 * self.f) + (self.loop.step.premise or -1))
         for i in sorted(set(range(self.n)) - self.loop.confined):
             yield from self._boundary(i)
         yield decrease

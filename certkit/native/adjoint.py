@@ -28,13 +28,14 @@ from certkit.native.enclosure import (
 
 
 @kernel
-def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> Vec:
-    """A bound on the remainder of `output`, which the first `stop` instructions compute.
+def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> tuple[Vec, Vec]:
+    """A bound on the remainder of `output`, which the first `stop` instructions compute; and about how much
+    of that is due to free values.
 
     `scores` gets each variable's rough share of that bound. BLAME is the bound's sensitivity to a slot's
     RADIUS. Both only steer the search. ADJOINT and BLAME are zero before and after.
     """
-    zero = total = splat(0.0)
+    zero = total = free = splat(0.0)
     for i in range(m.n):
         scores[i] = zero
     output[ADJOINT] = splat(1.0)
@@ -50,6 +51,8 @@ def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> Vec:
             total = fma(abs(adjoint) + TINY, fma(y[RADIUS], UP - 1, y[ERROR]), total)
             if opcode == op.DENSE:
                 m.scratch[2 * i], m.scratch[2 * i + 1] = adjoint, blame
+            elif opcode == op.CONSTANT and row[op.COLUMNS] == op.FREE:
+                free += abs(adjoint)
             elif opcode > op.CONSTANT:
                 a, weight = m.memory + first[i] * m.stride, abs(adjoint) + blame
                 if opcode >= op.RELU:
@@ -75,7 +78,7 @@ def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> Vec:
                 x = m.memory + first[j] * m.stride
                 x[ADJOINT] += sums[2 * j]
                 x[BLAME] += sums[2 * j + 1]
-    return min(output[RADIUS], fma(total, UP, TINY)) + 0.0 * output[RADIUS]
+    return min(output[RADIUS], fma(total, UP, TINY)) + 0.0 * output[RADIUS], free
 
 
 @kernel

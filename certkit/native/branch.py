@@ -58,8 +58,9 @@ _THINNEST, _LEAST_NORMAL = 2.0**-46, sys.float_info.min
 # Every so many levels the widest side is split if it is this much wider, so that no variable starves.
 _FAIR_TURN, _FAIR_RATIO = 8, 64.0
 _OPEN = float(SPLIT)
-# No split narrows free values. A box blocks the level once its goal varies by this share of its remainder.
-_FUTILE = 0.02
+# No split narrows free values. A box blocks the level once its goal varies by this share of its remainder, if
+# their linear effect is most of that, or else after this many halvings a variable.
+_FUTILE, _MOSTLY_FREE, _FUTILE_HALVINGS = 0.02, 0.7, 14
 
 
 @kernel
@@ -110,12 +111,15 @@ def _judge(
 ) -> tuple[Vec, Vec, Vec, Vec, Vec]:
     """Each box's verdict, LEAST and LOOSENESS, and a bound on the band at its centre if that violates.
 
-    The last is that bound again if the remainder alone keeps the box open.
+    The last is that bound again, also where free values may be what keeps the box open.
     """
     band, goal = m.memory + outputs[0] * m.stride, m.memory + outputs[1] * m.stride
     outside, band_scores = m.memory + outputs[2] * m.stride, scores + m.n
     zero, one = splat(0.0), splat(1.0)
-    band_slack, slack = remainder(m, band, ends[0], band_scores), remainder(m, goal, ends[1], scores)
+    band_slack, (slack, free) = (
+        remainder(m, band, ends[0], band_scores)[0],
+        remainder(m, goal, ends[1], scores),
+    )
     least = -upper_bound(m, band, -one, band, zero, band_slack)
     by_upper, multiplier = _with_constraint(m, goal, slack, band, band_slack, -1.0, level)
     by_outside = _with_constraint(m, goal, slack, outside, outside[RADIUS], 1.0, 0.0)[0]
@@ -134,8 +138,13 @@ def _judge(
     centre = _at_centre(m, band)
     counts = (_at_centre(m, outside) >= outside[RADIUS]) & (centre - band_slack >= lower)
     blocking = select(counts, centre + band_slack, math.inf)
-    violation = select(_at_centre(m, goal) >= slack, blocking, math.inf)
-    futile = (_at_centre(m, goal) + slack >= 0.0) & (goal[LINEAR] + goal[QUADRATIC] < _FUTILE * slack)
+    futile = (
+        (free > 0.0)
+        & (_at_centre(m, goal) + slack >= 0.0)
+        & (goal[LINEAR] + goal[QUADRATIC] < _FUTILE * slack)
+    )
+    violates = (_at_centre(m, goal) >= slack) | (futile & (free > _MOSTLY_FREE * slack))
+    violation = select(violates, blocking, math.inf)
 
     # Each way to discharge the box votes for a side, the more strongly the closer it came.
     at_centre, beyond = _at_centre(m, goal), max(centre - level, lower - centre)
@@ -203,7 +212,6 @@ def search(
     height: int,
     widths: Array,
     levels: tuple[float, float, float, float],
-    futile_depth: float,
     order: int,
     first_number: int,
     log: Indices,
@@ -212,9 +220,8 @@ def search(
     """Works until the stack is empty, `log` is full or the level is below the floor.
 
     `levels` is (lower, level, floor, gap). The level drops below any box that cannot be discharged, whose
-    centre goes to `suspect`, and from `futile_depth` on, below any that its remainder alone keeps open. `log`
-    gets each box's ORIGIN and verdict. Returns the stack's height, the number of boxes, and the level. The
-    stack needs room for 2 * len(log) more rows.
+    centre goes to `suspect`. `log` gets each box's ORIGIN and verdict. Returns the stack's height, the number
+    of boxes, and the level. The stack needs room for 2 * len(log) more rows.
     """
     m, n = machine_of(program, memory), program.inputs
     lower, level, floor, gap = levels
@@ -243,7 +250,7 @@ def search(
             least = max(lane(leasts, place), box[LEAST])
             if verdict == SPLIT:
                 side = _choose_side(n, box, widths, scores, place)
-                blocking = lane(doubts if box[DEPTH] >= futile_depth else violations, place)
+                blocking = lane(doubts if box[DEPTH] >= _FUTILE_HALVINGS * n else violations, place)
                 blocked_at = blocking if side >= 0 else least
                 if blocked_at <= level:
                     level = blocked_at - max(gap, 4 * UNIT * abs(blocked_at), TINY)
@@ -287,7 +294,7 @@ def enclose_boxes(program: Program, memory: Array, boxes: Array, results: Array)
         enclose(m, program.prologue if begin else 0, len(program.code))
         for k in range(len(program.ends)):
             y = m.memory + program.outputs[k] * m.stride
-            slack = remainder(m, y, program.ends[k], scores)
+            slack = remainder(m, y, program.ends[k], scores)[0]
             _score_variation(m, scores, y, y, zero, 0.3)
             low, high = -upper_bound(m, y, -one, y, zero, slack), upper_bound(m, y, one, y, zero, slack)
             for place in range(count):

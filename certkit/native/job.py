@@ -11,13 +11,12 @@ import numpy as np
 
 from certkit import graph
 from certkit.graph import Array
-from certkit.graph.compiled.program import Indices, Program, boxes_a_task, has_free_values, lower
+from certkit.graph.compiled.program import Indices, Program, boxes_a_task, lower
 from certkit.native import branch
 from certkit.native.enclosure import allocate_memory
 from certkit.query import Query
 from certkit.source import SOURCE_DIGEST
 
-_HALVINGS_A_VARIABLE = 5.0
 _workspace = threading.local()
 
 
@@ -66,11 +65,6 @@ class Job:
     def largest_budget(self) -> int:
         return min(boxes_a_task(self.program), 2**15)
 
-    @property
-    def futile_depth(self) -> float:
-        """In a large box, a remainder that dwarfs the rest may still shrink."""
-        return _HALVINGS_A_VARIABLE * self.program.inputs if has_free_values(self.program) else math.inf
-
     def fingerprint(self, level: float) -> str:
         """Differs between any two searches that could end differently, and between any two certkits."""
         parts = [np.asarray(part) for part in (*self.program, self.root, self.widths)]
@@ -96,7 +90,6 @@ class Job:
             height,
             np.array(self.widths),
             (self.lower, float(task.level), self.floor, self.gap),
-            self.futile_depth,
             task.order,
             task.first_number,
             log,

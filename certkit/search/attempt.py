@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from certkit.native.bounds import Bounds
 from certkit.query import Query
 from certkit.search.falsifier import Witness
 from certkit.system.loop import ClosedLoop
+from certkit.system.time.bounds import LoopBounds
 
 _FAILURES = {
     "decrease": "V does not decrease",
@@ -65,7 +66,7 @@ class Attempt:
 
     `has_target` says that the conditions on the target were shown, whatever became of the others. Whatever
     the search had chosen, no trapping level could lie below `least_trap`, and no level above `ceiling`. Both
-    are values of `loop.v`.
+    are values of `loop.v`. `bounds` are those of the loop that the claim was shown for.
     """
 
     reason: str
@@ -76,6 +77,7 @@ class Attempt:
     has_target: bool = False
     least_trap: float = -math.inf
     ceiling: float = math.inf
+    bounds: LoopBounds = field(default_factory=LoopBounds)
 
     @property
     def level(self) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -22,7 +23,7 @@ _POINTS = 400
 _SPARE = 2.0  # The padding over what samples need, for states that they missed and for the proof's own slack.
 _LEAST_PADDING, _LEAST_OF_MOST = 1e-10, 0.02  # As shares of a state's size, and of the greatest such share.
 # The enclosure may take this share of V's change, at all but this share of the states.
-_SLACK, _EXCEPTIONS = 0.03, 0.1
+_SLACK, _EXCEPTIONS = 0.03, 0.05
 _WORTHWHILE = 0.75  # A disturbance has slack of its own. Twice the sub-steps must cut the whole to this.
 _INNERMOST = 1e-3  # Of V's range over the region.
 
@@ -49,9 +50,9 @@ def padded(
             bounds = replace(bounds, padding=tuple((_SPARE * needed).tolist()))
 
 
-def fit_flow(finder: LevelFinder, level: float | None) -> FlowBounds | None:
-    """For the region at `level`, or the largest that the box allows."""
-    loop, size = finder.loop, finder.loop.system.dynamics.size
+def fit_flow(finder: LevelFinder, level: float | None) -> Iterator[FlowBounds]:
+    """For the region at `level`, or the largest that the box allows: the likeliest, and then finer ones."""
+    loop, size = finder.loop.within(LoopBounds()), finder.loop.system.dynamics.size
     samples = ValueSamples(loop, loop.domain.clip(loop.system.equilibrium_state), finder.hints)
     top = samples.top if level is None else loop.above(level)
     edge = finder.sampled_limit(hypotheses.boundary(loop, top))
@@ -65,13 +66,16 @@ def fit_flow(finder: LevelFinder, level: float | None) -> FlowBounds | None:
     best, least = None, math.inf
     order = loop.time.flow_orders(loop.parts)[0]
     enclose = lambda bounds: loop.time.motion(loop.parts, bounds)  # noqa: E731
-    for bounds in padded(enclose, order, loop.domain.widths[:size], loop.domain, points):
+    ladder = padded(enclose, order, loop.domain.widths[:size], loop.domain, points)
+    for bounds in ladder:
         found = Bounds(loop.variables, [loop.within(LoopBounds(bounds)).v_change])(points, points)
         shares = np.nan_to_num(found.remainder[:, 0] / np.abs(found.coefficients[:, 0, 0]), nan=np.inf)
         slack = np.quantile(shares[outer] if outer.any() else shares, 1 - _EXCEPTIONS, method="lower")
         if best and slack > _WORTHWHILE * least:
+            yield best
+            best = bounds
             break
         best, least = bounds, slack
         if slack <= _SLACK:
             break
-    return best
+    yield from itertools.chain(filter(None, [best]), ladder)

@@ -135,7 +135,9 @@ class LevelFinder:
             flat = "V is too flat for any level to lie above its values on the target"
             return Attempt(describe(loop, limit) if limit else flat, obstacle=limit)
         unlimited = "no violation limits the region" if level is None else "the level is the one asked for"
-        attempt = Attempt(describe(loop, limit) if limit else unlimited, claim_at(best), local, limit)
+        attempt = Attempt(
+            describe(loop, limit) if limit else unlimited, claim_at(best), local, limit, bounds=loop.bounds
+        )
         self.best = max(self.best or attempt, attempt, key=lambda each: each.level)
         return attempt
 

@@ -12,7 +12,7 @@ from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.claims.reaching import SetTheorem
 from certkit.checker.functions import ZERO
 from certkit.checker.loop import ends
-from certkit.checker.primitives import absolute, largest, power
+from certkit.checker.primitives import absolute, power
 from certkit.checker.rejection import require
 from certkit.checker.theorem import Condition
 from certkit.checker.time.rules import slopes_of
@@ -113,10 +113,10 @@ class ConvergenceTheorem(SetTheorem):
         """For each row of basis' M basis: its diagonal entry plus the absolute values of the others."""
         indices, rate = range(self.n), constant(local.rate)
         basis = [constant(row) for row in local.basis]
-        slopes, premises = self.time.slopes(self.loop.plant, self.x, local.basis, local.flow)
+        slopes, premise = self.time.slopes(self.loop.plant, self.x, local.basis, local.flow)
         slopes += (row for other in self.loop.others for row in slopes_of(other, self.x, local.basis))
-        if premises:
-            yield "flow", largest(premises)
+        if premise:
+            yield "flow", premise
 
         def with_metric(left: list[Node], right: list[Node], i: int) -> Node:
             """Row i of left' P right, for matrices given by their rows."""

@@ -34,7 +34,7 @@ class SampledRules(MapRules):
         h, derivatives = plant.h * Fraction(1, count), [y, _with_shares(plant, plant.field, None)]
         while len(derivatives) <= bounds.order:
             derivatives.append(along(derivatives[-1], y, derivatives[1]))
-        passages, premises = [], []
+        passages, squares = [], []
         for index in range(count):
             tag = f"{y.data}:{index}"
             known = [plant.at_start(each) for each in derivatives[:-1]]
@@ -50,15 +50,16 @@ class SampledRules(MapRules):
                 near += free(f"{tag}:where:{number}", y.size) * bounds.padding
                 means.append((degree, replace(plant, start=near).at_start(each)))
             strays = [_scaled(mean, h, k, k) * constant(bounds.padding) ** -1 for k, mean in means]
-            premises.append(len(strays) * sum_of(dot(each, each) for each in strays) - 1)
+            squares.append(len(strays) * sum_of(dot(each, each) for each in strays))
             terms, time = [*enumerate(known), *means][1:], _up_to(h, tag)
             passages.append(plant.start + h * sum_of(_scaled(term, time, k - 1, k) for k, term in terms))
             plant = replace(plant, start=plant.start + sum_of(_scaled(term, h, k, k) for k, term in terms))
-        return Step(plant.start, passages, premises)
+        # Below 1, no sub-step strays from its polynomial by as much as the padding.
+        return Step(plant.start, passages, sum_of(squares) - 1)
 
     def slopes(
         self, plant: Plant, x: Node, basis: Sequence[Sequence[float]], bounds: FlowBounds | None
-    ) -> tuple[list[Node], Sequence[Node]]:
+    ) -> tuple[list[Node], Node | None]:
         """The plant and its variational equations, one for each column, are a flow too."""
         size, columns = plant.y.size, [constant(column) for column in zip(*basis, strict=True)]
         joint = variable("joint", size * (len(columns) + 1))
@@ -72,7 +73,7 @@ class SampledRules(MapRules):
         (field,) = substitute([concat(fields)], {plant.y: joint[:size]})
         start = concat([plant.start, *(column[:size] for column in columns)])
         step = self.advance(replace(plant, y=joint, field=field, start=start, held=held), bounds)
-        return [take(step.end, range(size + k, joint.size, size)) for k in range(size)], step.premises
+        return [take(step.end, range(size + k, joint.size, size)) for k in range(size)], step.premise
 
 
 def _scaled(term: Node, time: Node, degree: int, order: int) -> Node:

@@ -36,12 +36,12 @@ class Plant:
 class Step:
     """The plant's part of `f`. Until then it stays in the convex hull of its start and the `passages`.
 
-    That holds if each of the `premises` is negative.
+    That holds if any `premise` is negative.
     """
 
     end: Node
     passages: Sequence[Node] = ()
-    premises: Sequence[Node] = ()
+    premise: Node | None = None
 
 
 class TimeRules(ABC):
@@ -62,9 +62,9 @@ class TimeRules(ABC):
 
     def slopes(
         self, plant: Plant, x: Node, basis: Sequence[Sequence[float]], bounds: FlowBounds | None
-    ) -> tuple[list[Node], Sequence[Node]]:
-        """The plant's rows of JQ, with Q the basis, and the premises of those."""
-        return slopes_of(self.advance(plant, None).end, x, basis), ()
+    ) -> tuple[list[Node], Node | None]:
+        """The plant's rows of JQ, with Q the basis, and any premise of those."""
+        return slopes_of(self.advance(plant, None).end, x, basis), None
 
     @abstractmethod
     def drift(self, x: Node, f: Node) -> Node: ...

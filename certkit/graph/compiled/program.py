@@ -223,10 +223,6 @@ def lower(inputs: Sequence[Node], outputs: Sequence[Node]) -> Program:
     return program
 
 
-def has_free_values(program: Program) -> bool:
-    return bool(((program.code[:, OPCODE] == CONSTANT) & (program.code[:, COLUMNS] == FREE)).any())
-
-
 def boxes_a_task(program: Program) -> int:
     """As many as can be enclosed between two looks at the clock."""
     return max(_WORK_A_TASK // max(1, work_per_box(program) * _coefficients(program)), 16)
