@@ -1,10 +1,79 @@
-"""Finds bounds on the error of the controller's C code."""
+"""Finds bounds on the error of the controller's C code: nearly the least that a few boxes can show."""
 
 from __future__ import annotations
 
+import numpy as np
+
+from certkit.claims import rounding
+from certkit.claims.figures import rounded_up
+from certkit.embedded.error_analysis import ErrorAnalysis
+from certkit.graph import Array, Node
+from certkit.graph.compiled.function import Function
+from certkit.native.bounds import Bounds
 from certkit.search.level_finder import LevelFinder
+from certkit.system.domain import Domain, uniform
+
+_SAMPLES = 4096
+_CLOSE_ENOUGH = 1.5  # Times the greatest value at the samples.
+_HEADROOM = 1.2  # For the checker, whose enclosures are other ones.
+_USUAL_BOXES = 400  # The checker takes some hundredths of a second for each.
+# A bound that is this many times the samples', or infinite, is worth far more boxes.
+_FAR_OFF, _MOST_BOXES = 8.0, 20_000
+_SHARE_SPLIT = 0.25  # Of the boxes, in one round.
 
 
 def fit_rounding(finder: LevelFinder) -> tuple[float, ...] | str:
     """For `LoopBounds.rounding`, or why there are none."""
-    raise NotImplementedError
+    loop = finder.loop
+    assert loop.controller
+    return fit_errors(loop.domain, rounding.analysis_of(loop.system, loop.controller))
+
+
+def fit_errors(domain: Domain, analysis: ErrorAnalysis, boxes: int = _USUAL_BOXES) -> tuple[float, ...] | str:
+    """A bound for each output, from about that many `boxes`."""
+    goals = [analysis.excess, *(analysis.errors[k] for k in range(analysis.errors.size))]
+    points = uniform(domain.box.outer, _SAMPLES, np.random.default_rng(0))
+    sampled = Function(domain.variables, goals)(points)
+    fails = ~(np.isfinite(sampled).all(axis=1) & (sampled[:, 0] < 0))
+    if fails.any():
+        return _reason(domain, points[fails.argmax()])
+    most, place = _upper_bound(domain, analysis.excess, 0.0, _MOST_BOXES)
+    if not most < 0:
+        return _reason(domain, place)
+    bounds = []
+    for goal, seen in zip(goals[1:], sampled.max(axis=0)[1:], strict=True):
+        most, place = _upper_bound(domain, goal, _CLOSE_ENOUGH * seen, boxes)
+        if not most < _FAR_OFF * seen:
+            most, place = _upper_bound(domain, goal, _FAR_OFF * seen, _MOST_BOXES)
+        if not np.isfinite(most):
+            return _reason(domain, place)
+        bounds.append(float(rounded_up(_HEADROOM * most, 2)))
+    return tuple(bounds)
+
+
+def _upper_bound(domain: Domain, goal: Node, enough: float, budget: int) -> tuple[float, Array]:
+    """Splits the worst boxes until the bound is below `enough`. With it comes the middle of the worst."""
+    enclose, whole = Bounds(domain.variables, [goal]), domain.box.outer.T
+    boxes, bounds, axes, fresh = np.empty((0, *whole.shape)), np.empty(0), np.empty(0, int), whole[None]
+    while True:
+        found, widths = enclose(fresh[:, 0], fresh[:, 1]), np.ptp(fresh, axis=1) / np.ptp(whole, axis=0)
+        scores = np.nan_to_num(found.scores[:, 0], posinf=0.0)
+        useful = np.isfinite(found.high) & scores.any(axis=1, keepdims=True)
+        boxes, bounds = np.concatenate([boxes, fresh]), np.append(bounds, found.high[:, 0])
+        axes = np.append(axes, np.where(useful, scores, np.nan_to_num(widths)).argmax(axis=1))
+        ranked = np.argsort(-bounds, kind="stable")
+        if bounds[ranked[0]] < enough or len(boxes) >= budget:
+            return float(bounds[ranked[0]]), boxes[ranked[0]].mean(axis=0)
+        count = min(int(_SHARE_SPLIT * len(boxes)) + 1, np.count_nonzero(bounds >= enough))
+        worst, kept, rows = ranked[:count], ranked[count:], np.arange(count)
+        lower, upper, cut = boxes[worst], boxes[worst], axes[worst]
+        lower[rows, 1, cut] = upper[rows, 0, cut] = boxes[worst, :, cut].mean(axis=1)
+        boxes, bounds, axes, fresh = boxes[kept], bounds[kept], axes[kept], np.concatenate([lower, upper])
+
+
+def _reason(domain: Domain, point: Array) -> str:
+    return (
+        "the float32 code may overflow, or meet a pole, a jump or a root of zero, near "
+        f"{domain.name(point)}; "
+        "its error must be bounded on the whole box"
+    )
