@@ -18,7 +18,7 @@ from certkit.checker.primitives import absolute, in_primitives, power, relu
 from certkit.checker.rejection import require
 from certkit.checker.routines import ROUNDOFF, above, growth, table_error
 from certkit.checker.zeros import vanishes
-from certkit.embedded.program import BLOCK, FloatProgram, Instruction, control_step
+from certkit.embedded.program import FloatProgram, Instruction, control_step
 from certkit.embedded.routines import MOST_EXPONENT, MOST_TURNS, TWO_PI
 from certkit.graph.node import (
     Node,
@@ -124,7 +124,7 @@ class FloatRun:
                 divisor = self._above_zero(absolute(b.real) - b.off)
                 return _after_rounding(size, (a.off + size * b.off) * divisor**-1)
             case "matmul":
-                return _layer(step, a)
+                return _after_rounding(size, _layer(step, a))
             case "where":
                 self._above_zero(absolute(a.real) - a.off)
                 return args[1].off + args[2].off
@@ -135,7 +135,7 @@ class FloatRun:
         return None
 
     def _routine(self, step: Instruction, size: Node, x: Rounded) -> Node:
-        """The greatest slope between the real argument and the code's times `x.off`, and the routine's error."""
+        """`x.off` times the greatest slope that near the real argument, plus the routine's own error."""
         low, high, farthest = x.real - x.off, x.real + x.off, x.size + x.off
         match step.op:
             case "tanh":
@@ -183,15 +183,9 @@ def _after_rounding(size: Node, off: Node) -> Node:
 
 
 def _layer(step: Instruction, x: Rounded) -> Node:
-    """Counts the roundings that each term goes through, as the loops do them. A sum with zero has none."""
-    counts = np.ones(x.real.size, dtype=int)
-    for start in range(0, len(counts), BLOCK):
-        stop = min(start + BLOCK, len(counts))
-        for last in range(start + 1, stop):
-            counts[start : last + 1] += 1
-        counts[:stop] += start > 0
-    shares = [above(growth(count)) for count in counts.tolist()]
-    off = matmul(np.abs(step.numbers), x.off + constant(shares) * (x.size + x.off))
+    """Before its last addition. The n - 1 sums lose growth(n) of the products, and that is added up again."""
+    lost = growth(x.real.size) * growth(x.real.size + 1)
+    off = matmul(np.abs(step.numbers), x.off + above(growth(1) + lost * (1 + growth(1))) * (x.size + x.off))
     changes = np.abs(as_matrix(step.exact, step.exact.args[0].data) - step.numbers)
     return off + matmul(np.nextafter(changes, np.inf), x.size) if changes.any() else off
 

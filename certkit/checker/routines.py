@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -79,9 +80,13 @@ def _horner_error(row: list[float], t: Ball) -> Ball:
     for coefficient in reversed(row[:-1]):
         error *= abs(t)
         for result in (value * t, value * t + coefficient):
-            error += ROUNDOFF * (abs(result) + error)
+            error += _half_ulp(abs(result) + error)
         value = result
     return error
+
+
+def _half_ulp(size: Ball) -> float:
+    return math.ldexp(ROUNDOFF, math.frexp(above(size))[1] - 1)
 
 
 def turn_error() -> float:

@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from certkit import graph
-from certkit.embedded.program import BLOCK, FloatProgram, Instruction
+from certkit.embedded.program import FloatProgram, Instruction
 from certkit.embedded.routines import MOST_EXPONENT, MOST_TURNS
 from certkit.graph import Node, Operand
 from certkit.graph.node import as_matrix
@@ -21,19 +21,19 @@ from certkit.graph.node import as_matrix
 UNIT = 2.0**-24
 TINY = 2.0**-100  # Covers all that underflow and flushing to zero lose in one instruction.
 _LARGEST = 2.0**100
-_HIGHER_ORDERS = 1 + 2.0**-6  # (1 + UNIT)**k - 1 is below this times k UNIT, for any k here.
+_HIGHER_ORDERS = 1 + 2.0**-6  # Times a sum of relative errors, this covers their products too.
 
 # Of a table from its function, with the rounding in Horner's rule. The checker proves them for itself.
 TABLE_ERRORS = {
-    "tanh": 2.5 * UNIT,
-    "erf": 2.5 * UNIT,
-    "atan": 2.5 * UNIT,
-    "sin": 3 * UNIT,
-    "cos": 3 * UNIT,
-    "exp": 7 * UNIT,
-    "log": 2.5 * UNIT,
-    "elu": 2.5 * UNIT,
-    "softplus": 2.5 * UNIT,
+    "tanh": 1.5 * UNIT,
+    "erf": 2.25 * UNIT,
+    "atan": 1.5 * UNIT,
+    "sin": 2.25 * UNIT,
+    "cos": 1.75 * UNIT,
+    "exp": 5.75 * UNIT,
+    "log": 1.5 * UNIT,
+    "elu": 1.5 * UNIT,
+    "softplus": UNIT,
 }
 # Relative: the table, six factors with their products, and a division.
 _EXP_ERROR = _HIGHER_ORDERS * (TABLE_ERRORS["exp"] + 13 * UNIT)
@@ -106,15 +106,12 @@ def _rounded(size: Node, error: Node) -> Node:
     return error + UNIT * (size + error)
 
 
-def _dense(_: ErrorAnalysis, layer: Instruction, __: Node, x: Signal) -> Node:
-    """A term is rounded as a product, and then in each sum that holds it. Adding it to zero is exact."""
-    weights, columns = layer.numbers, x.value.size
-    block, place = np.divmod(np.arange(columns), BLOCK)
-    in_block = np.minimum(BLOCK, columns - block * BLOCK) - np.maximum(place, 1)
-    roundings = 1 + in_block + (block[-1] + 1 - np.maximum(block, 1))
-    error = graph.matmul(np.abs(weights), x.error + _HIGHER_ORDERS * UNIT * roundings * x.reach)
+def _dense(_: ErrorAnalysis, layer: Instruction, size: Node, x: Signal) -> Node:
+    """Each product is rounded, and so is the compensated sum, which also errs in the second order."""
+    weights, of_terms = layer.numbers, _HIGHER_ORDERS * UNIT + 2 * (x.value.size * UNIT) ** 2
+    error = graph.matmul(np.abs(weights), x.error + of_terms * x.reach)
     lost = np.abs(weights - as_matrix(layer.exact, layer.exact.args[0].data))  # This difference is exact.
-    return error + graph.matmul(lost, x.size) if lost.any() else error
+    return _rounded(size, error + graph.matmul(lost, x.size) if lost.any() else error)
 
 
 def _quotient(analysis: ErrorAnalysis, _: Instruction, size: Node, a: Signal, b: Signal) -> Node:

@@ -1,4 +1,4 @@
-"""The numbers that the C code holds: float32, and never subnormal, since a processor may read those as zero."""
+"""The numbers that the C code holds: float32, but no subnormals, which a processor may read as zero."""
 
 from __future__ import annotations
 

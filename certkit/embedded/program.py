@@ -12,8 +12,7 @@ from certkit.graph import Array, Node
 from certkit.graph.node import as_matrix
 from certkit.system.system import System
 
-# A dense layer adds up this many products at a time, so that no term is rounded very often.
-BLOCK = 16
+MOST_COLUMNS = 2**20  # Of a dense layer.
 _EXPONENT_RANGE = 2**10  # Of a fractional power, either way from 1.
 
 
@@ -65,6 +64,8 @@ class FloatProgram:
         args, numbers = node.args, float32.nearest([])
         if node.op == "matmul":
             args, numbers = args[1:], as_matrix(node, float32.stored(args[0]))
+            if args[0].size > MOST_COLUMNS:
+                raise InputError(f"a layer has over {MOST_COLUMNS:,} inputs; use a smaller network")
         elif node.op.endswith("power"):
             if not 1 / _EXPONENT_RANGE <= node.data <= _EXPONENT_RANGE:
                 raise InputError(
@@ -90,7 +91,7 @@ class FloatProgram:
 
 
 def control_step(system: System, controller: Node) -> FloatProgram:
-    """The clipped command and then each entry of the next memory, from the state as the controller reads it."""
+    """The clipped command, and then each entry of the next memory, from what the controller reads."""
     command = system.clip(controller)
     if system.memory is None:
         return FloatProgram([command])
@@ -110,8 +111,15 @@ def _power(node: Node, x: Node) -> Node:
     return x ** (exponent // 2) * x ** (exponent // 2)
 
 
+def _is_all(node: Node, value: float) -> bool:
+    return node.op == "constant" and bool((node.data == value).all())
+
+
 # The operators that are computed as another graph, which has the same value.
 _IDENTITIES: dict[str, Callable[..., Node]] = {
+    "add": lambda y, a, b: a if _is_all(b, 0) else b if _is_all(a, 0) else y,
+    "sub": lambda y, a, b: a if _is_all(b, 0) else -b if _is_all(a, 0) else y,
+    "mul": lambda y, a, b: a if _is_all(b, 1) else b if _is_all(a, 1) else y,
     "power": _power,
     "sqrt": lambda y, x: x**0.5,
     "sign": lambda y, x: graph.where(x, 1, graph.where(-x, -1, 0)),

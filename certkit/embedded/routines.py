@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable
 
 from certkit.embedded import float32
-from certkit.embedded.program import BLOCK
 from certkit.embedded.tables import TABLES, TERMS, WIDTH, table
 
 TWO_PI, HALF_PI, LOG_2 = float32.nearest([2 * math.pi, math.pi / 2, math.log(2)]).tolist()
@@ -36,9 +35,8 @@ def _lookup(name: str, argument: str) -> str:
 
 
 def _routine(name: str, body: str) -> dict[str, str]:
-    return {
-        f"{name}_of": f"static float {name}_of(float given)\n{{\n    float x = rounded(given);\n    {body}\n}}"
-    }
+    head = f"static float {name}_of(float given)"
+    return {f"{name}_of": f"{head}\n{{\n    float x = rounded(given);\n    {body}\n}}"}
 
 
 def _odd(name: str, of_size: str) -> dict[str, str]:
@@ -53,26 +51,26 @@ _DEFINITIONS = {
     "larger": "static float larger(float a, float b) { return a > b ? a : b; }",
     "smaller": "static float smaller(float a, float b) { return a < b ? a : b; }",
     "rounded": """\
-/* Keeps a caller's product from being fused into a subtraction that must be exact. */
+/* Keeps a product from being fused into a sum whose rounding must be known. */
 static float rounded(float x)
 {
     volatile float kept = x;
     return kept;
 }""",
-    "dense": f"""\
+    "dense": """\
+/* Knuth's two-sum finds what each addition loses, so a row's sum is as good as rounded once. */
 static void dense(const float *weights, long rows, long columns, const float *x, float *y)
-{{
-    for (long row = 0; row < rows; row++) {{
-        float sum = 0.0f;
-        for (long start = 0; start < columns; start += {BLOCK}) {{
-            const long stop = start + {BLOCK} < columns ? start + {BLOCK} : columns;
-            float part = 0.0f;
-            for (long k = start; k < stop; k++) part += weights[row * columns + k] * x[k];
-            sum += part;
-        }}
-        y[row] = sum;
-    }}
-}}""",
+{
+    for (long row = 0; row < rows; row++) {
+        float sum = 0.0f, lost = 0.0f;
+        for (long k = 0; k < columns; k++) {
+            const float term = rounded(*weights++ * x[k]), next = sum + term, taken = next - sum;
+            lost += (sum - (next - taken)) + (term - taken);
+            sum = next;
+        }
+        y[row] = sum + lost;
+    }
+}""",
     "piecewise": f"""\
 static float piecewise(const float *rows, int count, float t)
 {{

@@ -14,8 +14,8 @@ from certkit.search.level_finder import LevelFinder
 from certkit.system.domain import Domain, uniform
 
 _SAMPLES = 4096
-_CLOSE_ENOUGH = 1.5  # Times the greatest value at the samples.
-_HEADROOM = 1.2  # For the checker, whose enclosures are other ones.
+_CLOSE_ENOUGH = 1.1  # Times the greatest value at the samples.
+_HEADROOM = 1.1  # For the checker, whose enclosures are other ones.
 _USUAL_BOXES = 400  # The checker takes some hundredths of a second for each.
 # A bound that is this many times the samples', or infinite, is worth far more boxes.
 _FAR_OFF, _MOST_BOXES = 8.0, 20_000
@@ -47,7 +47,7 @@ def fit_errors(domain: Domain, analysis: ErrorAnalysis, boxes: int = _USUAL_BOXE
             most, place = _upper_bound(domain, goal, _FAR_OFF * seen, _MOST_BOXES)
         if not np.isfinite(most):
             return _reason(domain, place)
-        bounds.append(float(rounded_up(_HEADROOM * most, 2)))
+        bounds.append(float(rounded_up(_HEADROOM * most, 3)))
     return tuple(bounds)
 
 
@@ -64,7 +64,7 @@ def _upper_bound(domain: Domain, goal: Node, enough: float, budget: int) -> tupl
         ranked = np.argsort(-bounds, kind="stable")
         if bounds[ranked[0]] < enough or len(boxes) >= budget:
             return float(bounds[ranked[0]]), boxes[ranked[0]].mean(axis=0)
-        count = min(int(_SHARE_SPLIT * len(boxes)) + 1, np.count_nonzero(bounds >= enough))
+        count = min(int(_SHARE_SPLIT * len(boxes)) + 1, int((bounds >= enough).sum()))
         worst, kept, rows = ranked[:count], ranked[count:], np.arange(count)
         lower, upper, cut = boxes[worst], boxes[worst], axes[worst]
         lower[rows, 1, cut] = upper[rows, 0, cut] = boxes[worst, :, cut].mean(axis=1)
