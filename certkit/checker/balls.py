@@ -105,6 +105,8 @@ def _value(node: Node, args: list[Balls]) -> Balls:
             return vector([arb.pi()])
         case "free":
             return vector([arb(0, 1)] * node.size)
+        case "tight":
+            return args[0]
         case "mul":
             return args[0] * args[1]
     if node.op in FUNCTIONS:

@@ -40,7 +40,7 @@ def largest(values: Sequence[Node]) -> Node:
     if len(values) == 1:
         return values[0]
     first, second = largest(values[: len(values) // 2]), largest(values[len(values) // 2 :])
-    return second + relu(first - second)
+    return second + relu(Node("tight", (first - second,), 1))
 
 
 def clip(x: Node, low: Node, high: Node) -> Node:

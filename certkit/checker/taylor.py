@@ -114,6 +114,10 @@ class Enclosure:
         if node.op == "free":
             anything = vector([ONE] * node.size)
             return replace(self.program.flat(anything * ZERO), deviation=anything, error=anything)
+        if node.op == "tight":
+            entries = [node.args[0][k] for k in range(node.size)]
+            deviation = vector(self.model(entry) and self.deviation(entry) for entry in entries)
+            return TaylorModel(args[0].terms, deviation, self.program.dimension, (vector([ONE]),))
         if node.op == "mul":
             return self._product(node, *args)
         if node.op in FUNCTIONS:

@@ -107,8 +107,9 @@ class Theorem(ABC):
         declared = self.declared[i] + self.shift[i] if self.shift else self.declared[i]
         final = [self.trap, *self.final_excess()]
         yield self._of_states(name, final, absolute(self.x[i] - declared) - tolerance)
-        for passage in (each for each in self.loop.step.passages if i < each.size):
-            yield self.everywhere(name, final, absolute(passage[i] - declared) - tolerance)
+        if offsets := [each[i] - declared for each in self.loop.step.passages if i < each.size]:
+            for side in (1, -1):
+                yield self.everywhere(name, final, largest([side * each for each in offsets]) - tolerance)
 
     def final_excess(self) -> list[Node]:
         """At most zero in the final ellipsoid, if there is one."""

@@ -42,6 +42,7 @@ from certkit.graph.operators import (
     elu,
     erf,
     exp,
+    greatest,
     log,
     maximum,
     mean,
@@ -54,6 +55,7 @@ from certkit.graph.operators import (
     sqrt,
     tan,
     tanh,
+    tight,
     where,
 )
 
@@ -86,6 +88,7 @@ __all__ = [
     "free",
     "gradient",
     "gradients",
+    "greatest",
     "jacobian",
     "log",
     "matmul",
@@ -107,6 +110,7 @@ __all__ = [
     "take",
     "tan",
     "tanh",
+    "tight",
     "topological",
     "total",
     "variable",

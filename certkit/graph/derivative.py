@@ -42,9 +42,9 @@ def pull_back(vector: Node, variable: Node, weights: Node) -> Node:
 
 
 def _pull_back_to(vector: Node, sources: Sequence[Node], weights: Node) -> list[Node]:
-    adjoints, varying = {vector: weights}, depending_on(sources, [vector])
+    adjoints, varying, ends = {vector: weights}, depending_on(sources, [vector]), set(sources)
     for node in reversed(topological([vector])):
-        if node in adjoints and node in varying and node not in sources:
+        if node in adjoints and node in varying and node not in ends:
             for arg, term in _pull_back(node, adjoints[node], varying):
                 adjoints[arg] = adjoints[arg] + term if arg in adjoints else term
     return [adjoints.get(source) or constant(np.zeros(source.size)) for source in sources]

@@ -5,7 +5,7 @@ The structural ones (variable, constant, rational, pi, take, concat, matmul) are
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -55,6 +55,14 @@ def mean(x: Node) -> Node:
     return apply("mean", x)
 
 
+def tight(x: Node) -> Node:
+    """`x`, whose enclosure is narrowed here.
+
+    Along a long chain, errors that cancel would otherwise add up.
+    """
+    return apply("tight", x)
+
+
 def minimum(a: Operand, b: Operand) -> Node:
     """The lesser of `a` and `b`, entry by entry.
 
@@ -71,6 +79,14 @@ def maximum(a: Operand, b: Operand) -> Node:
     [3.5, 4.0]
     """
     return apply("max", a, b)
+
+
+def greatest(values: Sequence[Node]) -> Node:
+    """In halves, and of narrowed differences, or the errors that they share would add up at each kink."""
+    if len(values) == 1:
+        return values[0]
+    first, second = greatest(values[: len(values) // 2]), greatest(values[len(values) // 2 :])
+    return second + relu(tight(first - second))
 
 
 def atan2(y: Operand, x: Operand) -> Node:
@@ -323,5 +339,6 @@ OPERATORS: dict[str, Operator] = {
         lambda s, x: s.Min(s.Max(x, -1), 1),
     ),
     "mean": Operator(1, lambda m, x: x, lambda y, x: (1,), lambda y, x: x, internal=True),
+    "tight": Operator(1, lambda m, x: x, lambda y, x: (1,), internal=True),
 }
 ARITIES.update({name: operator.arity for name, operator in OPERATORS.items()})

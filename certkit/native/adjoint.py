@@ -23,6 +23,7 @@ from certkit.native.enclosure import (
     TERMS,
     UP,
     Machine,
+    enclose,
     half_width,
 )
 
@@ -79,6 +80,22 @@ def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> tuple[Vec, V
                 x[ADJOINT] += sums[2 * j]
                 x[BLAME] += sums[2 * j + 1]
     return min(output[RADIUS], fma(total, UP, TINY)) + 0.0 * output[RADIUS], free
+
+
+@kernel
+def enclose_tightly(m: Machine, start: int, stop: int, scores: Vecs) -> None:
+    """`enclose`, with the better bound as the RADIUS of each TIGHT slot."""
+    for index in range(start, stop):
+        row = offset(m.code, index * op.FIELDS)
+        if row[op.OPCODE] == op.ADD and row[op.COLUMNS] == op.TIGHT:
+            enclose(m, start, index + 1)
+            start = index + 1
+            for i in range(row[op.SIZE]):
+                y = m.memory + (row[op.TARGET] + i) * m.stride
+                # Its RADIUS will no longer pay for rounding in the adjoints that it passes on.
+                toll, bound = y[RADIUS] * (UP - 1), remainder(m, y, start, scores)[0]
+                y[ERROR], y[RADIUS] = (y[ERROR] + toll) * UP, (bound + toll) * UP
+    enclose(m, start, stop)
 
 
 @kernel

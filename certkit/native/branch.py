@@ -29,7 +29,7 @@ from certkit.graph.compiled.lanes import (
     splat,
 )
 from certkit.graph.compiled.program import Indices, Program
-from certkit.native.adjoint import remainder
+from certkit.native.adjoint import enclose_tightly, remainder
 from certkit.native.enclosure import (
     LINEAR,
     MIDDLE,
@@ -38,7 +38,6 @@ from certkit.native.enclosure import (
     TERMS,
     UP,
     Machine,
-    enclose,
     machine_of,
     set_box,
     upper_bound,
@@ -240,7 +239,7 @@ def search(
             for i in range(2 * n):
                 cells[i * LANES + place] = batch[place, ENDS + i]
         set_box(m, ends)
-        enclose(m, start, len(program.code))
+        enclose_tightly(m, start, len(program.code), scores)
         start = program.prologue
         verdicts, leasts, looseness, violations, doubts = _judge(
             m, program.outputs, program.ends, lower, level, scores
@@ -291,7 +290,7 @@ def enclose_boxes(program: Program, memory: Array, boxes: Array, results: Array)
             for i in range(2 * n):
                 cells[i * LANES + place] = boxes[begin + min(place, count - 1), i]
         set_box(m, ends)
-        enclose(m, program.prologue if begin else 0, len(program.code))
+        enclose_tightly(m, program.prologue if begin else 0, len(program.code), scores)
         for k in range(len(program.ends)):
             y = m.memory + program.outputs[k] * m.stride
             slack = remainder(m, y, program.ends[k], scores)[0]

@@ -58,7 +58,8 @@ class Job:
         program = lower(query.variables, [query.band, query.goal, query.excluded or graph.constant(1.0)])
         root = np.zeros((1, branch.ENDS + outer.size))
         root[0, [branch.LEAST, branch.KEY]], root[0, branch.ENDS :] = -math.inf, outer.T.ravel()
-        widths = np.where(inner[:, 0] < inner[:, 1], outer[:, 1] - outer[:, 0], 0.0)
+        is_read = np.isin(np.arange(len(outer)), np.append(program.operands, program.outputs))
+        widths = np.where((inner[:, 0] < inner[:, 1]) & is_read, outer[:, 1] - outer[:, 0], 0.0)
         return cls(program, root, widths, float(query.lower), float(floor), float(gap))
 
     @property

@@ -70,6 +70,15 @@ class Falsifier:
         goal = self.values(points)[1]
         return self.confirm(points[np.argsort(-goal)[: min(8, np.count_nonzero(goal >= 0))]])
 
+    def doubt(self, point: Array) -> Witness | None:
+        """A place at which a backend gave up on free values stands for a violation."""
+        (value,), _ = self.values(point[None])
+        return (
+            Witness(self.query, point, value, value, False)
+            if self._takes_doubts and np.isfinite(value)
+            else None
+        )
+
     def confirm(self, points: Array) -> Witness | None:
         """The first of the points, moved into the box, at which sound arithmetic shows a violation."""
         if not len(points):

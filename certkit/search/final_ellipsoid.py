@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -11,16 +12,16 @@ from certkit.claims import requirements
 from certkit.claims.proof import frozen
 from certkit.claims.reaches_set import ReachesSet
 from certkit.graph import Array
+from certkit.native.bounds import Bounds
 from certkit.search import sampling
 from certkit.search.equilibria import Equilibrium
-from certkit.search.falsifier import Falsifier
 from certkit.search.level_finder import LevelFinder
 from certkit.search.value_samples import ValueSamples
 from certkit.system.loop import ClosedLoop
 
-_DECAYS = (0.15, 0.3, 0.45, 0.6, 0.8)  # As shares of the slowest pole.
-_ROUNDNESS = 0.01  # Uncertainty is also taken to push each state this much, so that no axis vanishes.
-_MARGINS = (1.1, 1.3, 2.0)  # The ellipsoid's level over the highest violation that samples find.
+_DECAYS = (0.2, 0.45, 0.7)  # As shares of the slowest pole.
+_ROUNDNESS = (0.01, 0.3)  # Uncertainty is also taken to push each state this much, so that no axis vanishes.
+_MARGINS = (1.15, 1.5, 2.5)  # The ellipsoid's level over the highest violation that samples find.
 _SAMPLES, _FINEST = 4000, 1e-4
 
 
@@ -42,12 +43,9 @@ def narrowed(finder: LevelFinder, claim: ReachesSet, rest: Equilibrium) -> Reach
 
     def sized(shape: Array) -> Array:
         trial = replace(claim, final_ellipsoid=frozen(shape))
-        ellipsoid, (falls, *_) = trial.final_form(loop), trial.narrowing(loop)
-        within = graph.constant(loop.above(claim.trapping_level)) - loop.v
-        highest = Falsifier(replace(falls, band=ellipsoid, upper=1e300, excluded=within)).highest_violation(
-            points
-        )
-        return shape / highest.most if highest else shape
+        goals = [trial.final_form(loop), *(query.goal for query in trial.narrowing(loop)[:1])]
+        found = Bounds(loop.variables, goals)(points, points)
+        return shape / found.high[found.high[:, 1] >= 0, 0].max(initial=found.high[:, 0].min() + 1e-300)
 
     def width(matrix: Array) -> float:
         reach = np.sqrt(np.diag(np.linalg.inv(matrix)))
@@ -71,10 +69,10 @@ def _shapes(loop: ClosedLoop, rest: Equilibrium) -> list[Array]:
         columns = slopes.reshape(loop.n, -1) * np.ptp(domain.uncertain_ranges, axis=1)
         pushes += columns @ columns.T / scale
     jacobian, shapes = rest.jacobian * domain.widths / domain.widths[:, None], []
-    for share in _DECAYS:
+    for share, roundness in itertools.product(_DECAYS, _ROUNDNESS):
         slower = time.slowed(jacobian, share * rest.slowest_rate).T
         spread = time.solve_lyapunov(slower, pushes)
-        spread += time.solve_lyapunov(slower, _ROUNDNESS * rest.slowest_rate * np.diag(np.diag(spread)))
+        spread += time.solve_lyapunov(slower, roundness * rest.slowest_rate * np.diag(np.diag(spread)))
         matrix = np.linalg.inv(spread * scale)
         shapes.append((matrix + matrix.T) / 2)
     return shapes

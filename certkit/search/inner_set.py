@@ -175,7 +175,11 @@ class _Search:
 
     def _try_gap(self, gap: Gap, share: float) -> Attempt:
         """Raises the inner level over any violation that turns up just above it, or below the given level."""
-        loop, level, margin = self._loop, self._level, _MARGIN if self._local else _FINAL_SET_MARGIN
+        loop, level, margin = (
+            self._loop,
+            self._level,
+            _MARGIN if self._local or not self._loop.is_exact else _FINAL_SET_MARGIN,
+        )
         reach = loop.above(self._least + min(2 * gap.below, 0.5 * (gap.below + gap.above)))
         highest = Falsifier(replace(self._anywhere.query, upper=reach)).highest_violation(self._violations)
         below, tried = max(gap.below, self._height(highest.most) if highest else 0.0), []

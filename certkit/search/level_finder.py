@@ -164,4 +164,5 @@ class LevelFinder:
             falsifier, suspect = Falsifier(query), outcome.suspect[None]
             with contextlib.suppress(OutOfTimeError):  # The level that was reached still stands.
                 witness = falsifier.lowest_violation(falsifier.around(suspect)) or falsifier.confirm(suspect)
+                witness = witness or falsifier.doubt(outcome.suspect)
         return Obstacle(query, witness, outcome.suspect, outcome.timed_out)

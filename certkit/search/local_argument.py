@@ -175,11 +175,13 @@ class LocalSearch:
         enclose, moved = partial(loop.time.variation, loop.parts, basis), self._moved(points)
         orders = loop.time.flow_orders(loop.parts)
         for order in (orders[0], orders[-1]):
-            for bounds in padded(enclose, order, sizes, loop.domain, moved):
+            for bounds in padded(enclose, order, sizes, loop, moved):
                 queries = asymptotic.contraction(loop, target, replace(local, flow=bounds))
                 found = Bounds(loop.variables, [query.goal for query in queries])(points, points)
                 if (found.high[:, 1:] < -_ROOM).all():
                     return replace(local, flow=bounds)
+                if order > 1 and np.isinf(found.high).any():  # At a kink.
+                    break
         return None
 
     def _with_polynomial(

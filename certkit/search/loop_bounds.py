@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 
 import numpy as np
 
 from certkit import graph
 from certkit.claims import rounding
 from certkit.claims.lyapunov_loop import LyapunovLoop
+from certkit.native.bounds import Bounds
 from certkit.search.attempt import Attempt, describe
 from certkit.search.falsifier import Falsifier
 from certkit.search.flow_fit import fit_flow
@@ -33,34 +36,57 @@ def within_bounds(
         errors = fitted
     flows = fit_flow(finder, level) if loop.time.is_enclosed else iter([None])
     ladder = (loop.within(LoopBounds(flow, errors)) for flow in flows)
-    finder.loop, earlier = next(ladder, loop), list[Attempt]()
+    finder.loop = next(ladder, loop)
     if not finder.loop.is_enclosed:
         yield Attempt("the flow over one sample could not be enclosed; it is too stiff, or not defined")
         return
     if obstacle := next(filter(None, map(finder.obstacle, rounding.queries(finder.loop))), None):
         yield Attempt(describe(finder.loop, obstacle))
         return
-    attempts = search()
-    while attempt := next(attempts, None):
-        may_gain = loop.time.is_enclosed and not (attempt.refuted or finder.timed_out) and attempt.obstacle
-        finer = next(ladder, None) if may_gain and len(earlier) < _MOST_REFINEMENTS else None
-        if finer and _gains(finder.loop, finer, attempt):
-            finder.loop, earlier, attempts = finer, [*earlier, attempt], search()
+    yield from _refining(finder, islice(ladder, _MOST_REFINEMENTS), search)
+
+
+def _refining(
+    finder: LevelFinder, ladder: Iterator[LyapunovLoop], search: Callable[[], Iterator[Attempt]]
+) -> Iterator[Attempt]:
+    coarser: list[Attempt] = []
+    while True:
+        loop, finer, tried = finder.loop, cache(lambda: next(ladder, None)), []
+        for attempt in search():
+            tried.append(attempt)
+            if attempt.claim and not finder.timed_out and _gains(loop, finer(), attempt):
+                coarser.append(attempt)
+                break
+            yield max([attempt, *coarser], key=lambda each: each.level)
+            finder.loop = loop
         else:
-            yield max([attempt, *earlier], key=lambda each: each.level)
+            # All were turned down. A final set that is too wide narrows with the enclosure.
+            too_wide = loop.system.require.settle and any(each.claim for each in tried)
+            hopeful = too_wide or any(_gains(loop, finer(), each) for each in tried)
+            if any(each.refuted for each in tried) or not hopeful:
+                return
+        if (following := finer()) is None:
+            return
+        finder.loop = following
 
 
-def _gains(loop: LyapunovLoop, finer: LyapunovLoop, attempt: Attempt) -> bool:
+def _gains(loop: LyapunovLoop, finer: LyapunovLoop | None, attempt: Attempt) -> bool:
     """Whether the finer enclosure lifts what stopped the attempt, and nothing close by takes its place."""
-    obstacle, coarse, fine = attempt.obstacle, loop.motion, finer.motion
-    if obstacle is None or obstacle.place is None:
+    obstacle = attempt.obstacle
+    if finer is None or obstacle is None or obstacle.place is None:
         return False
+    coarse, fine, place = loop.motion, finer.motion, obstacle.place[None]
     query, exits = obstacle.query, {f"boundary:{name}": excess for name, _, excess in finer.exits()}
     parts = {old: new for old, new in [(coarse.end, fine.end), (coarse.excess, fine.excess)] if old and new}
     finer_query = replace(query, goal=exits.get(query.name) or graph.substitute([query.goal], parts)[0])
+    if (
+        finer_query.goal is query.goal
+        or Bounds(loop.variables, [finer_query.goal])(place, place).high[0, 0] >= 0
+    ):
+        return False
     if claim := attempt.claim:
         top, bottom = loop.above(claim.level), loop.below(claim.trapping_level)
         finer_query = replace(finer_query, upper=top + _WORTHWHILE * (top - bottom))
     falsifier = Falsifier(finer_query)
     nearby = np.vstack([falsifier.around(obstacle.place) for _ in range(_CLOUDS)])
-    return finer_query.goal is not query.goal and not falsifier.any_violation(nearby)
+    return not falsifier.any_violation(nearby)

@@ -97,7 +97,8 @@ class ClosedLoop:
 
     def between_samples(self, convex: Node) -> list[Node]:
         """A convex function of the state stays negative until the next sample if these are negative."""
-        return [self.domain.with_first(passage, convex) for passage in self.motion.passages]
+        on_the_way = [self.domain.with_first(passage, convex) for passage in self.motion.passages]
+        return [graph.greatest(on_the_way)] if on_the_way else []
 
     def exits(self) -> Iterator[tuple[str, Box, Node]]:
         """It stays inside from the states at which these graphs, on these boxes, are negative."""

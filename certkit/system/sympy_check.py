@@ -48,7 +48,10 @@ def compare(
     for symbol, column in values.items():
         _check_assumptions(symbol, column)
     _check_parameters(system, names)
-    rows = {canonical(name): system.dynamics[index] for index, name in enumerate(system.state_names)}
+    rows = {
+        canonical(name): system.dynamics[index]
+        for index, name in enumerate(system.state_names[: system.dynamics.size])
+    }
     if system.time.has_derivatives:
         _check_derivatives(names, rows, scope.names, points)
 

@@ -146,10 +146,12 @@ def test_an_equilibrium_that_is_unstable_for_a_few_values(table):
 
 @both_tables
 @pytest.mark.parametrize("shift", ["0.1*k", "1e-30*k", f"0.1*{spike('k', 0.7321)}", "sin(1e-9*k)"])
-def test_an_equilibrium_that_moves_is_never_asymptotic(table, shift):
+def test_an_equilibrium_that_moves_is_never_taken_for_a_fixed_one(table, shift):
     tables = uncertain(table, -1, 0, 1)
-    claim = proved(model_of(f"{shift} - x", tables=tables), "reaches-set")
-    assert claim.trapping_level >= (0.01 if shift.startswith("0.1") else 0)
+    result = verify(model_of(f"{shift} - x", tables=tables))
+    assert result.proved
+    assert result.claim.kind == "reaches-set" or table == "parameters"
+    assert result.final_extent[0][1] >= (0.1 if shift.startswith("0.1") else 1e-30)
     proved(model_of(f"({shift})*x - x", tables=tables))
 
 

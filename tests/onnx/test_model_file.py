@@ -126,7 +126,7 @@ def test_another_system_must_have_the_same_names(tmp_path):
 @pytest.mark.parametrize(
     ("key", "text", "cause"),
     [
-        ("format", "2", "upgrade certkit"),
+        ("format", "3", "upgrade certkit"),
         ("states", '["x1", "x0"]', "same order"),
         ("claim", "{", "not valid JSON"),
         ("system", "name =", "embedded system"),

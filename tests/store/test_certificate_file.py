@@ -127,7 +127,7 @@ REFUSED = {
     "valid number": TEXT.replace('"level": 0.5', '"level": 1' + "0" * 400),
     "nested too deeply": "[" * 100_000,
     "not a certificate": '{"format": 1, "system": "pendulum", "status": "proved"}',
-    "upgrade": edited(format=2),
+    "upgrade": edited(format=3),
     "extra": edited(levle=1),
     "in order": edited(states=["v", "θ"]),
     "one entry for each state": edited(claim=records.claim_to_json(ReachesSet(1, 0, (0,)))),

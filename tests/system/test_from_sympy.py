@@ -150,7 +150,7 @@ def test_what_has_one_meaning_takes_effect(states, rows, tables, expected):
         {"dynamics": [sympy.sinh(x)]},
         {"dynamics": [m], "definitions": {m: sympy.sinh(x / 100)}},
         {"dynamics": [-x], "inputs": {u: (0, sympy.sinh(1))}},
-        {"dynamics": [-x], "policy": {"observation": [sympy.sinh(x)]}},
+        {"dynamics": [-x], "inputs": {u: (0, 1)}, "policy": {"observation": [sympy.sinh(x)]}},
     ],
 )
 def test_a_misprinted_expression_is_noticed(tables, monkeypatch):

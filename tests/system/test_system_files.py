@@ -211,7 +211,7 @@ MISTAKES = [
     (SMALL + '[time]\nmodel = "rk45"', "rk4"),
     (SMALL + "[require]\nsettle = { x = 0 }", "not above zero"),
     (SMALL + "[simulation]\nsteps = 1\nhorizon = 1", "keep one"),
-    ("format = 2\nnovelty = 1\n" + SMALL, "format 1 only"),
+    ("format = 3\nnovelty = 1\n" + SMALL, "upgrade"),
     ("", r"\[states\] is missing"),
     ("a = " + "[" * 100_000, "nested too deeply"),
     ("a" + '."a"' * 50_000 + " = 1", "nested too deeply"),

@@ -7,13 +7,14 @@ from dataclasses import replace
 from fractions import Fraction
 from math import factorial
 
-from certkit.checker.primitives import along, power
+from certkit.checker.primitives import absolute, along, power
 from certkit.checker.rejection import require
 from certkit.checker.time.rules import Plant, Step
 from certkit.checker.time.steps import MapRules
-from certkit.graph.node import Node, concat, constant, dot, free, substitute, sum_of, take, variable
+from certkit.graph.node import Node, concat, constant, free, substitute, sum_of, take, total, variable
 from certkit.system.time.bounds import FlowBounds
 
+_LEAST_STRIDE, _MOST_TIGHTENINGS = 8, 16
 _FINER = 2  # Than the verifier's sub-steps, so that this enclosure is the tighter one.
 
 
@@ -34,7 +35,7 @@ class SampledRules(MapRules):
         h, derivatives = plant.h * Fraction(1, count), [y, _with_shares(plant, plant.field, None)]
         while len(derivatives) <= bounds.order:
             derivatives.append(along(derivatives[-1], y, derivatives[1]))
-        passages, squares = [], []
+        passages, powers = [], []
         for index in range(count):
             tag = f"{y.data}:{index}"
             known = [plant.at_start(each) for each in derivatives[:-1]]
@@ -46,16 +47,22 @@ class SampledRules(MapRules):
             means = []
             for number, (degree, each) in enumerate(unknown):
                 time = _up_to(h, f"{tag}:when:{number}")
-                near = sum_of(_scaled(term, time, k, k) for k, term in enumerate(known))
+                near = sum_of(_scaled(term, time, k) for k, term in enumerate(known))
                 near += free(f"{tag}:where:{number}", y.size) * bounds.padding
                 means.append((degree, replace(plant, start=near).at_start(each)))
-            strays = [_scaled(mean, h, k, k) * constant(bounds.padding) ** -1 for k, mean in means]
-            squares.append(len(strays) * sum_of(dot(each, each) for each in strays))
+            strays = [_scaled(mean, h, k) * constant(bounds.padding) ** -1 for k, mean in means]
+            stray = sum_of(map(absolute, strays)) if strays[1:] else strays[0]
+            powers.append(total(power(power(power(stray, 2), 2), 2)))
             terms, time = [*enumerate(known), *means][1:], _up_to(h, tag)
-            passages.append(plant.start + h * sum_of(_scaled(term, time, k - 1, k) for k, term in terms))
-            plant = replace(plant, start=plant.start + sum_of(_scaled(term, h, k, k) for k, term in terms))
+            # start + t a + t^2 b is a mean of start, start + h a / 2 and start + h a + h^2 b.
+            a = sum_of(term for k, term in terms if k == 1)
+            b = [term * power(time, k - 2) * Fraction(1, factorial(k)) for k, term in terms if k > 1]
+            passages += [plant.start + 0.5 * h * a, plant.start + h * sum_of([a, *(h * each for each in b)])]
+            end = plant.start + sum_of(_scaled(term, h, k) for k, term in terms)
+            due = (index + 1) % max(_LEAST_STRIDE, count // _MOST_TIGHTENINGS) == 0
+            plant = replace(plant, start=Node("tight", (end,), end.size) if due else end)
         # Below 1, no sub-step strays from its polynomial by as much as the padding.
-        return Step(plant.start, passages, sum_of(squares) - 1)
+        return Step(plant.start, passages, sum_of(powers) - 1)
 
     def slopes(
         self, plant: Plant, x: Node, basis: Sequence[Sequence[float]], bounds: FlowBounds | None
@@ -76,8 +83,8 @@ class SampledRules(MapRules):
         return [take(step.end, range(size + k, joint.size, size)) for k in range(size)], step.premise
 
 
-def _scaled(term: Node, time: Node, degree: int, order: int) -> Node:
-    return term * (power(time, degree) * Fraction(1, factorial(order))) if degree else term
+def _scaled(term: Node, time: Node, degree: int) -> Node:
+    return term * (power(time, degree) * Fraction(1, factorial(degree))) if degree else term
 
 
 def _up_to(h: Node, tag: str) -> Node:

@@ -28,6 +28,7 @@ RELU, SATURATE, STEP, SIGN, TANH, TANH_SLOPE, EXP, LOG, SIN, COS, ATAN, ERF, SOF
 SQUARE, RECIPROCAL, SQRT, ABS_POWER, SIGNED_POWER = range(20, 25)
 
 ROUNDED, FREE = 1, 2  # A constant that is not quite the one stored; and one that is anywhere within 1 of it.
+TIGHT = 1  # A sum whose remainder is bounded anew.
 
 PRIMITIVES = {
     "add": ADD, "sub": SUB, "mul": MUL, "relu": RELU, "saturate": SATURATE, "step": STEP, "sign": SIGN,
@@ -146,6 +147,9 @@ class Lowering:
             return self._emit(
                 CONSTANT, 1, fixed, numbers=self._append([nearest_double(node)]), columns=ROUNDED
             )
+        if node.op == "tight":
+            zeros = self._emit(CONSTANT, node.size, True, numbers=self._append(np.zeros(node.size)))
+            return self._emit(ADD, node.size, fixed, slots[0], zeros, columns=TIGHT)
         if node.op == "take":
             return [slots[0][index] for index in node.data]
         if node.op == "concat":
@@ -182,7 +186,7 @@ class Lowering:
         )
 
     def _emit(self, opcode: int, size: int, fixed: bool, *sources: list[int], **fields: Any) -> list[int]:
-        """For CONSTANT, `columns` may be ROUNDED or FREE."""
+        """For CONSTANT, `columns` may be ROUNDED or FREE, and for ADD it may be TIGHT."""
         starts = [0, 0]
         for place, source in enumerate(sources):
             starts[place] = len(self._operands)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -36,8 +35,8 @@ class Discrete(TimeModel):
 
     def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
         places = [each[index] for each in motion.passages if index < each.size] or [motion.end[index]]
-        yield "low", domain.box, domain.states[index].low - reduce(graph.minimum, places)
-        yield "high", domain.box, reduce(graph.maximum, places) - domain.states[index].high
+        yield "low", domain.box, graph.greatest([domain.states[index].low - place for place in places])
+        yield "high", domain.box, graph.greatest(places) - domain.states[index].high
 
     def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
         pushed = graph.matmul(metric, graph.push_forward(evolution, x, direction))

@@ -7,12 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 from certkit import graph
+from certkit.clock import check_time
 from certkit.graph import Node
 from certkit.system.domain import Domain
 from certkit.system.time.bounds import FlowBounds
 from certkit.system.time.motion import Motion
 
+STRAY_POWER = 8  # If a sum of such powers is below 1, each is; and the sum is not much above the largest.
+_LEAST_STRIDE, _MOST_TIGHTENINGS = 4, 16  # Each takes a pass back over all the sub-steps so far.
 Term = tuple[int, Node]  # A power of the time, and the rate that goes with it.
 
 
@@ -32,6 +37,7 @@ class Flow:
         rates = self._rates(bounds.order, disturbed)
         values, passages, strays = {**self.held, state: self.start}, list[Node](), list[Node]()
         for substep in range(bounds.substeps):
+            check_time()
             tag = f"{self.y.data} {substep}"
             taylor = list(enumerate(graph.substitute(rates[:-1], {self.y: state})))
             integrands = [(bounds.order, rates[-1])]
@@ -45,14 +51,20 @@ class Flow:
                 for k, (power, integrand) in enumerate(integrands)
             ]
             terms, time = [*taylor[1:], *remainders], _some_time(h, tag)
-            slope = graph.sum_of(_term(rate, power, time, less=1) for power, rate in terms)
+            # The way is a parabola in time, with coefficients that vary. These are its points of Bezier.
+            tangent = h * graph.sum_of(rate for power, rate in terms if power == 1)
+            bend = [_term(rate, power, time, less=2) for power, rate in terms if power > 1]
+            hull = [0.5 * tangent, tangent + h**2 * graph.sum_of(bend)] if bend else [tangent]
             sizes = [_term(rate, power, h) for power, rate in remainders]
-            moves = [state + _polynomial(terms, h), state + h * slope, *sizes]
-            values[state], passage, *sizes = graph.substitute(moves, values)
-            passages, strays = [*passages, passage], strays + sizes
-        # By Cauchy and Schwarz, the terms of any one sub-step then add up to less than the padding.
-        squares = graph.sum_of(graph.total((stray / bounds.padding) ** 2) for stray in strays)
-        excess = len(strays) // bounds.substeps * squares - 1
+            stray = graph.sum_of(map(graph.absolute, sizes)) if disturbed else sizes[0]
+            places = [state + move for move in (_polynomial(terms, h), *hull)]
+            stray, values[state], *hull = graph.substitute([stray, *places], values)
+            if (substep + 1) % max(_LEAST_STRIDE, bounds.substeps // _MOST_TIGHTENINGS) == 0:
+                values[state] = graph.tight(values[state])
+            passages, strays = passages + hull, [*strays, stray]
+        excess = (
+            graph.total((graph.concat(strays) / np.tile(bounds.padding, bounds.substeps)) ** STRAY_POWER) - 1
+        )
         return Motion(values[state], tuple(passages), excess, tuple(strays))
 
     def _rates(self, order: int, disturbed: bool) -> list[Node]:
@@ -94,7 +106,8 @@ class Flow:
 
 def _term(rate: Node, power: int, time: Node, less: int = 0) -> Node:
     """With `less`, it is divided by that power of the time."""
-    return rate if power == less else rate * (time ** (power - less) * Fraction(1, math.factorial(power)))
+    factor = Fraction(1, math.factorial(power))
+    return rate * (time ** (power - less) * factor if power > less else factor) if power else rate
 
 
 def _polynomial(terms: list[Term], time: Node) -> Node:

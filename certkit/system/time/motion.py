@@ -27,8 +27,8 @@ class LoopParts:
 class Motion:
     """For some values of their free nodes, `end` is the derivative, or the state at the next sample.
 
-    Each state of the plant on the way lies between an earlier one and, for some values, one of `passages`.
-    All that holds if any `excess` is negative for all values. `strays` are the terms that it bounds.
+    Each state of the plant on the way lies in the convex hull of the start and, for some values, `passages`.
+    All that holds if any `excess` is negative for all values. `strays` are what it bounds, by sub-step.
     """
 
     end: Node
