@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from certkit.c_export import export_c as export_c
     from certkit.certificate import Certificate as Certificate
     from certkit.certificate.quadratic import quadratic as quadratic
     from certkit.checker.check import Verdict as Verdict
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from certkit.verification import verify as verify
 
 _NAMES_BY_MODULE = {
+    "c_export": "export_c",
     "certificate": "Certificate quadratic",
     "training.certify": "certify",
     "checker.check": "Verdict check",

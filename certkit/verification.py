@@ -37,6 +37,7 @@ from certkit.search.loop_bounds import enclose_loop
 from certkit.search.requirements import find_shortfall
 from certkit.system.names import canonical
 from certkit.system.system import System
+from certkit.system.time.bounds import LoopBounds
 from certkit.volume import measure, swept
 
 DEFAULT_TIMEOUT = 600.0
@@ -106,14 +107,19 @@ def verify(
 
 @standard_floats
 def confirm(
-    model: Model, claim: Claim, local: LocalArgument | None = None, timeout: float = DEFAULT_TIMEOUT
+    model: Model,
+    claim: Claim,
+    local: LocalArgument | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    bounds: LoopBounds | None = None,
 ) -> Result:
     """Decides a claim of any kind as it stands, with no search for a better one."""
-    loop, deadline = model.lyapunov_loop, time.monotonic() + timeout
+    loop, deadline = model.lyapunov_loop.within(bounds or LoopBounds()), time.monotonic() + timeout
     finder = LevelFinder(loop, Ledger(NativeBackend(), Clock(deadline)), _hints(loop, None))
 
     def attempts() -> Iterator[Attempt]:
-        enclose_loop(finder, claim.level)
+        if not loop.is_enclosed:
+            enclose_loop(finder, claim.level)
         queries = [] if claim.unmet_premise(finder.loop, local) else claim.queries(finder.loop, local)
         obstacle = next(filter(None, map(finder.obstacle, queries)), None)
         yield Attempt(

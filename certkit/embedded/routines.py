@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from certkit.embedded import float32
 from certkit.embedded.tables import TABLES, TERMS, WIDTH, table
@@ -43,9 +43,14 @@ def _odd(name: str, of_size: str) -> dict[str, str]:
     return _routine(name, f"const float a = absolute(x), y = {of_size};\n    return x < 0.0f ? -y : y;")
 
 
-# By name, each after those that it uses.
-_DEFINITIONS = {
-    **{f"{name}_rows": "" for name in TABLES},
+def routines_for(code: str) -> list[str]:
+    return used_by(
+        code, {f"{name}_rows": array(f"{name}_rows", table(name).flat) for name in TABLES} | _TEXTS
+    )
+
+
+_TEXTS = {
+    "is_finite": "static int is_finite(float x) { return x >= -FLT_MAX && x <= FLT_MAX; }",
     "exp_factors": array("exp_factors", EXP_FACTORS),
     "absolute": "static float absolute(float x) { return x < 0.0f ? -x : x; }",
     "larger": "static float larger(float a, float b) { return a > b ? a : b; }",
@@ -140,10 +145,11 @@ static float power_of(float x, float exponent)
 }
 
 
-def definitions_for(code: str) -> list[str]:
-    """Only those that `code` needs, since compilers warn of the others."""
-    needed: list[str] = []
-    for name, text in reversed(_DEFINITIONS.items()):
-        if any(re.search(rf"\b{name}\b", user) for user in (code, *needed)):
-            needed.insert(0, text or array(name, table(name.removesuffix("_rows")).ravel()))
-    return needed
+def used_by(code: str, definitions: Mapping[str, str]) -> list[str]:
+    """Only those that `code` needs, since compilers warn of the others. Each may use earlier ones."""
+    words, needed = set(re.findall(r"\w+", code)), []
+    for name, text in reversed(list(definitions.items())):
+        if name in words:
+            needed.append(text)
+            words.update(re.findall(r"\w+", text))
+    return needed[::-1]
