@@ -165,7 +165,7 @@ def _accuracy(system: System, errors: tuple[float, ...] | str) -> str:
 def _claim_in_words(result: Result | None) -> list[str]:
     if result is None or result.claim is None:
         return []
-    statement = state_claim(result.model.system, result.claim, result.proved)
+    statement = state_claim(result.model.loop, result.claim, result.proved)
     rows = [*statement.terms.items(), *statement.assumptions]
     unmet = [] if result.proved else [f"- {result.reason}"]
     return ["", f"The claim: {statement.sentence}", *(f"- {label}: {text}" for label, text in rows), *unmet]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +19,9 @@ from certkit import graph
 from certkit.claims import Claim
 from certkit.claims.ledger import Ledger
 from certkit.claims.lyapunov_loop import LyapunovLoop
-from certkit.claims.proof import LocalArgument, Proof, Vector
+from certkit.claims.proof import LocalArgument, Proof, Vector, frozen
 from certkit.clock import OutOfTimeError, until
-from certkit.errors import InputError, TooLargeError, require_number, require_type
+from certkit.errors import InputError, TooLargeError, require_callable, require_number, require_type
 from certkit.float_mode import standard_floats
 from certkit.graph.compiled.threads import run_each
 from certkit.model import Model
@@ -33,7 +35,7 @@ from certkit.search import ball, inner_set
 from certkit.search.attempt import Attempt, describe, is_real
 from certkit.search.falsifier import Witness
 from certkit.search.level_finder import LevelFinder
-from certkit.search.loop_bounds import enclose_loop
+from certkit.search.loop_bounds import within_bounds
 from certkit.search.requirements import find_shortfall
 from certkit.system.names import canonical
 from certkit.system.system import System
@@ -82,6 +84,8 @@ def verify(
     semi_axes = None if eps is None else semi_axes_of(model.system, eps)
     if level is not None:
         level = require_number(level, "the level", "a finite number, or none to find the largest")
+    require_callable(progress)
+    require_type(checkpoints, str | os.PathLike | None, "the folder for checkpoints", "give its path")
     timeout, report = require_timeout(timeout), progress or (lambda _: None)
     if resume and (checkpoints is None or backend != "native"):
         raise InputError("only a native search with checkpoints can be resumed; leave out --resume")
@@ -93,7 +97,8 @@ def verify(
         stack.enter_context(until(math.inf))
         loop, ledger = model.lyapunov_loop, Ledger(chosen, Clock(start + timeout - reserved, report))
         finder = LevelFinder(loop, ledger, _hints(loop, counterexamples))
-        attempts = _attempts(finder, semi_axes, level)
+        search = partial(ball.attempts, eps=semi_axes) if semi_axes else inner_set.attempts
+        attempts = within_bounds(finder, level, lambda: search(finder, level=level))
         result = _best_result(model, finder, attempts, level, start + timeout - reserved / 2)
         if result.claim:
             report(Progress("volume"))
@@ -118,22 +123,13 @@ def confirm(
     finder = LevelFinder(loop, Ledger(NativeBackend(), Clock(deadline)), _hints(loop, None))
 
     def attempts() -> Iterator[Attempt]:
-        if not loop.is_enclosed:
-            enclose_loop(finder, claim.level)
         queries = [] if claim.unmet_premise(finder.loop, local) else claim.queries(finder.loop, local)
         obstacle = next(filter(None, map(finder.obstacle, queries)), None)
-        yield Attempt(
-            describe(finder.loop, obstacle) if obstacle else "the claim is the one asked for", claim, local
-        )
+        reason = describe(finder.loop, obstacle) if obstacle else "the claim is the one asked for"
+        yield Attempt(reason, claim, local, bounds=finder.loop.bounds)
 
-    return _best_result(model, finder, attempts(), claim.level, deadline)
-
-
-def _attempts(finder: LevelFinder, eps: Vector | None, level: float | None) -> Iterator[Attempt]:
-    if doubt := enclose_loop(finder, level):
-        yield Attempt(doubt)
-    else:
-        yield from ball.attempts(finder, eps, level) if eps else inner_set.attempts(finder, level)
+    tried = attempts() if loop.is_enclosed else within_bounds(finder, claim.level, attempts)
+    return _best_result(model, finder, tried, claim.level, deadline)
 
 
 def _best_result(
@@ -157,6 +153,8 @@ def _best_result(
 
 
 def _conclude(model: Model, finder: LevelFinder, attempt: Attempt, level: float | None) -> Result:
+    if attempt.claim and attempt.bounds != finder.loop.bounds:
+        finder.loop = finder.loop.within(attempt.bounds)
     loop, claim, name = finder.loop, attempt.claim, finder.ledger.backend.name
     with until(math.inf):
         witness = attempt.witness if attempt.witness and is_real(loop, attempt.witness) else None
@@ -195,12 +193,12 @@ def _with_measures(result: Result, loop: LyapunovLoop, boxes: int, claim: Claim)
     # A few thousand boxes measure a small proof's region well, and a large proof can afford a tenth of its
     # own.
     budget = max(600 * 3 ** min(loop.n - 1, 3), min(boxes, 16_000), boxes // 10)
-    final_extent = claim.enclosure
-    if final_extent and loop.domain.shift:
-        final_extent = swept(loop.domain, final_extent)
+    boxes_at_the_end = [swept(loop.domain, claim.final_box)] if claim.final_box else []
     if claim.final_level is not None:
         # A final set is small, so most of its boxes are spent on the way down to it.
-        final_extent = measure(loop, claim.final_level, min(4 * budget, 100_000), claim.centre)[1]
+        boxes_at_the_end.append(measure(loop, claim.final_level, min(4 * budget, 100_000), claim.centre)[1])
+    lows, highs = np.transpose(boxes_at_the_end, (2, 0, 1))
+    final_extent = frozen(zip(lows.max(axis=0), highs.min(axis=0), strict=True))
     volume, extent = measure(loop, claim.level, budget, claim.centre)
     return replace(result, volume=volume, extent=extent, final_extent=final_extent)
 
@@ -228,7 +226,7 @@ def require_timeout(timeout: float) -> float:
 def semi_axes_of(system: System, eps: float | Mapping[str, float]) -> Vector:
     names = [canonical(name) for name in system.state_names]
     if isinstance(eps, Mapping):
-        eps = {canonical(name): value for name, value in eps.items()}
+        eps = {canonical(str(name)): value for name, value in eps.items()}
     if isinstance(eps, Mapping) and set(eps) != set(names):
         raise InputError(f"eps names {', '.join(eps)}; give one semi-axis for each of {', '.join(names)}")
     given = (eps[name] if isinstance(eps, Mapping) else eps for name in names)
