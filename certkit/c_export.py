@@ -32,7 +32,6 @@ from certkit.system.domain import Domain
 from certkit.system.system import System
 from certkit.verification import DEFAULT_TIMEOUT, confirm, require_timeout, verify
 
-_BOXES = 4000  # For a bound that no checker replays.
 _HIGHEST_THRESHOLD = 2.0**127
 
 
@@ -119,7 +118,7 @@ def _proved_again(model: Model, proof: Proof | None, timeout: float) -> Result |
 
 
 def _proved_errors(domain: Domain, analysis: ErrorAnalysis, clock: Clock) -> tuple[float, ...] | str:
-    bounds = fit_errors(domain, analysis, _BOXES)
+    bounds = fit_errors(domain, analysis)
     for query in [] if isinstance(bounds, str) else rounding.within(domain, analysis, bounds):
         outcome = NativeBackend().search(query, query.upper, 0.0, clock)
         if not outcome.level >= query.upper:

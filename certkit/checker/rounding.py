@@ -98,14 +98,7 @@ class FloatRun:
         if step.op in ("take", "concat"):
             return Rounded(*(_applied(step, list(parts)) for parts in zip(*args, strict=True)))
         real = _applied(step, [arg.real for arg in args])
-        if step.op in ("tanh", "erf", "sin", "cos"):
-            size = constant([1] * step.size)
-        else:
-            size = (
-                real
-                if step.op in ("abs", "relu", "softplus", "exp", "power", "abs_power")
-                else absolute(real)
-            )
+        size = _size(step.op, real)
         off = self._arithmetic(step, size, args) or self._routine(step, size, args[0])
         return Rounded(real, size, off + _UNDERFLOW)
 
@@ -176,6 +169,15 @@ def _applied(step: Instruction, args: list[Node]) -> Node:
         return Node(step.op, (*step.exact.args[: -len(args)], *args), step.size, step.exact.data)
     blanks = {variable(f"operand {k}", arg.size): arg for k, arg in enumerate(args)}
     return substitute([in_primitives(Node(step.op, tuple(blanks), step.size, step.exact.data))], blanks)[0]
+
+
+def _size(op: str, real: Node) -> Node:
+    """Not below the absolute value, and without a kink where there is such a bound."""
+    if op == "tanh":
+        return 1 - 0.5 * apply("sech2", real.args[0])
+    if op in ("erf", "sin", "cos"):
+        return constant([1] * real.size)
+    return real if op in ("abs", "relu", "softplus", "exp", "power", "abs_power") else absolute(real)
 
 
 def _after_rounding(size: Node, off: Node) -> Node:

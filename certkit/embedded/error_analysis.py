@@ -196,6 +196,7 @@ _RULES: dict[str, Callable[..., Node]] = {
 
 # Bounds on an absolute value that are cheaper to enclose than that value.
 _SIZES: dict[str, Callable[[Node], Node]] = {
-    **dict.fromkeys(("tanh", "erf", "sin", "cos"), lambda y: graph.constant(np.ones(y.size))),
+    "tanh": lambda y: 1 - 0.5 * graph.apply("tanh_slope", y.args[0]),  # (1 + y**2) / 2
+    **dict.fromkeys(("erf", "sin", "cos"), lambda y: graph.constant(np.ones(y.size))),
     **dict.fromkeys(("abs", "relu", "softplus", "exp", "power", "abs_power"), lambda y: y),
 }

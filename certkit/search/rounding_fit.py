@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from certkit.claims import rounding
 from certkit.claims.figures import rounded_up
@@ -14,45 +15,50 @@ from certkit.search.level_finder import LevelFinder
 from certkit.system.domain import Domain, uniform
 
 _SAMPLES = 4096
-_CLOSE_ENOUGH = 1.1  # Times the greatest value at the samples.
-_HEADROOM = 1.1  # For the checker, whose enclosures are other ones.
-_USUAL_BOXES = 400  # The checker takes some hundredths of a second for each.
-# A bound that is this many times the samples', or infinite, is worth far more boxes.
-_FAR_OFF, _MOST_BOXES = 8.0, 20_000
+_HEADROOM = 1.05  # For the checker, whose enclosures are other ones.
+# The checker takes about 0.02 s a box. So a bound is pressed to near the greatest value at the samples with
+# few boxes, with more if it is a noticeable share of its output's range, and with most if it is far off.
+_FEW_BOXES, _MORE_BOXES, _MOST_BOXES = 100, 2000, 20_000
+_NEAR, _NOTICEABLE, _FAR_OFF = 1.03, 8e-5, 8.0
 _SHARE_SPLIT = 0.25  # Of the boxes, in one round.
 
 
 def fit_rounding(finder: LevelFinder) -> tuple[float, ...] | str:
     """For `LoopBounds.rounding`, or why there are none."""
-    loop = finder.loop
+    loop, system = finder.loop, finder.loop.system
     assert loop.controller
-    return fit_errors(loop.domain, rounding.analysis_of(loop.system, loop.controller))
+    ranges = [*np.ptp(system.input_box, axis=1), *loop.domain.widths[system.dynamics.size : system.shown]]
+    return fit_errors(loop.domain, rounding.analysis_of(system, loop.controller), ranges)
 
 
-def fit_errors(domain: Domain, analysis: ErrorAnalysis, boxes: int = _USUAL_BOXES) -> tuple[float, ...] | str:
-    """A bound for each output, from about that many `boxes`."""
+def fit_errors(domain: Domain, analysis: ErrorAnalysis, ranges: ArrayLike = 0.0) -> tuple[float, ...] | str:
+    """A bound for each output. `ranges` are their widths, or zero for bounds as tight as is practical."""
     goals = [analysis.excess, *(analysis.errors[k] for k in range(analysis.errors.size))]
     points = uniform(domain.box.outer, _SAMPLES, np.random.default_rng(0))
     sampled = Function(domain.variables, goals)(points)
     fails = ~(np.isfinite(sampled).all(axis=1) & (sampled[:, 0] < 0))
     if fails.any():
         return _reason(domain, points[fails.argmax()])
-    most, place = _upper_bound(domain, analysis.excess, 0.0, _MOST_BOXES)
+    most, place = _upper_bound(domain, analysis.excess, {_MOST_BOXES: 0.0})
     if not most < 0:
         return _reason(domain, place)
-    bounds = []
-    for goal, seen in zip(goals[1:], sampled.max(axis=0)[1:], strict=True):
-        most, place = _upper_bound(domain, goal, _CLOSE_ENOUGH * seen, boxes)
-        if not most < _FAR_OFF * seen:
-            most, place = _upper_bound(domain, goal, _FAR_OFF * seen, _MOST_BOXES)
+    bounds, greatest = [], sampled.max(axis=0)[1:]
+    for goal, seen, width in zip(goals[1:], greatest, np.broadcast_to(ranges, greatest.shape), strict=True):
+        aims = np.maximum.accumulate([_NEAR * seen, _NOTICEABLE * width, _FAR_OFF * seen])
+        most, place = _upper_bound(
+            domain, goal, dict(zip((_FEW_BOXES, _MORE_BOXES, _MOST_BOXES), aims, strict=True))
+        )
         if not np.isfinite(most):
             return _reason(domain, place)
         bounds.append(float(rounded_up(_HEADROOM * most, 3)))
     return tuple(bounds)
 
 
-def _upper_bound(domain: Domain, goal: Node, enough: float, budget: int) -> tuple[float, Array]:
-    """Splits the worst boxes until the bound is below `enough`. With it comes the middle of the worst."""
+def _upper_bound(domain: Domain, goal: Node, aims: dict[int, float]) -> tuple[float, Array]:
+    """With it comes the middle of the worst box.
+
+    `aims` has, for up to so many boxes, a bound that will do.
+    """
     enclose, whole = Bounds(domain.variables, [goal]), domain.box.outer.T
     boxes, bounds, axes, fresh = np.empty((0, *whole.shape)), np.empty(0), np.empty(0, int), whole[None]
     while True:
@@ -62,7 +68,8 @@ def _upper_bound(domain: Domain, goal: Node, enough: float, budget: int) -> tupl
         boxes, bounds = np.concatenate([boxes, fresh]), np.append(bounds, found.high[:, 0])
         axes = np.append(axes, np.where(useful, scores, np.nan_to_num(widths)).argmax(axis=1))
         ranked = np.argsort(-bounds, kind="stable")
-        if bounds[ranked[0]] < enough or len(boxes) >= budget:
+        enough = next((aim for count, aim in aims.items() if len(boxes) < count), None)
+        if enough is None or bounds[ranked[0]] < enough:
             return float(bounds[ranked[0]]), boxes[ranked[0]].mean(axis=0)
         count = min(int(_SHARE_SPLIT * len(boxes)) + 1, int((bounds >= enough).sum()))
         worst, kept, rows = ranked[:count], ranked[count:], np.arange(count)
