@@ -39,12 +39,21 @@ BUILDS = {
     if shutil.which(compiler)
 }
 
-_DRIVER = """
-#include <string.h>
-#include "{name}.h"
+FLUSH_HEADER = """
 #ifdef FLUSH
 #include <xmmintrin.h>
+#define ENTER const unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040)
+#define LEAVE _mm_setcsr(mode)
+#else
+#define ENTER
+#define LEAVE
 #endif
+"""
+_DRIVER = (
+    FLUSH_HEADER
+    + """
+#include <string.h>
+#include "{name}.h"
 void start(const float *row, float *kept) {{
     {name}_state state;
     {name}_init(&state{measured});
@@ -52,10 +61,7 @@ void start(const float *row, float *kept) {{
     (void)row;
 }}
 void run(long count, const float *row, float *out) {{
-#ifdef FLUSH
-    const unsigned mode = _mm_getcsr();
-    _mm_setcsr(mode | 0x8040);
-#endif
+    ENTER;
     for (; count--; row += {width}, out += 2 + {name}_INPUTS + {kept}) {{
         {name}_state state;
         memcpy(&state, row + {name}_READINGS, {kept} * sizeof(float));
@@ -63,11 +69,10 @@ void run(long count, const float *row, float *out) {{
         out[1] = (float){name}_step(&state, row{measured}, out + 2);
         memcpy(out + 2 + {name}_INPUTS, &state, {kept} * sizeof(float));
     }}
-#ifdef FLUSH
-    _mm_setcsr(mode);
-#endif
+    LEAVE;
 }}
 """
+)
 
 
 def compile_c(*command: object) -> None:
