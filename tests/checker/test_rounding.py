@@ -26,14 +26,14 @@ def test_a_controller_that_cancels_is_not_proved_but_its_twins_are(tmp_path):
 
 
 def test_a_coarse_reading_is_not_proved_but_a_fine_one_is():
-    def sensing(offset):
-        text = UNSTABLE.format(action=f"-2*(x - {offset})", arithmetic="float32")
-        return model_of(f'{text}[sensors]\nx = "x + {offset}"')
+    def sensing(reading, action):
+        return model_of(UNSTABLE.format(action=action, arithmetic="float32") + f'[sensors]\nx = "{reading}"')
 
-    assert verify(sensing(2**26), timeout=20).claim is None
-    model, proof = proved(sensing(1024))
+    assert verify(sensing("x + 2^26", "-2*(x - 2^26)"), timeout=20).claim is None
+    model, proof = proved(sensing("1024*x", "-x/512"))
+    assert proof.bounds.rounding[0] > 2**-23, "the reading alone can cost this"
     assert check((model, proof), workers=1).accepted
-    shrunk = replace(proof.bounds, rounding=(2**-14,))  # The reading alone costs twice this.
+    shrunk = replace(proof.bounds, rounding=(2**-24,))
     assert check((model, replace(proof, bounds=shrunk)), workers=1).status == "rejected"
 
 

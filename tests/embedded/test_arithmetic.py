@@ -45,7 +45,7 @@ FORMS = {
 }
 # Operands that are far from their real values try each rule's slope.
 GRAPHS = {name: form(A, B, C) for name, form in FORMS.items()}
-GRAPHS |= {f"{name}, coarse": form(*(x + 4096 - 4096 for x in (A, B, C))) for name, form in FORMS.items()}
+GRAPHS |= {f"{name}, coarse": form(*(x + 2**20 - 2**20 for x in (A, B, C))) for name, form in FORMS.items()}
 
 
 def library_of(outputs, folder, build):

@@ -9,6 +9,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from certkit import (
     Certificate,
@@ -21,6 +23,7 @@ from certkit import (
     save_model,
     verify,
 )
+from certkit.embedded.c_text import comment
 from certkit_cli.main import main
 from embedded import failures
 from soundness.compiled_c import BUILDS, CORTEX_M4, STRICT, CompiledC, compile_c, for_cortex_m4
@@ -57,7 +60,7 @@ def test_random_networks_keep_to_their_bounds(activation, seed, tmp_path):
         signal = activation(
             graph.matmul(rng.normal(0, 0.3, (size, signal.size)), signal) + rng.normal(size=size)
         )
-    model = Model(system, signal - 0.5, None)
+    model = Model(system, 0.1 * signal + 0.01 * system.x[0], None)
     exported = export_c(model, None, tmp_path / "net.c")
     for build in BUILDS:
         assert (
@@ -84,6 +87,10 @@ def test_inputs_and_clipped_memory_stay_in_their_real_ranges(build, tmp_path):
         assert 0 < Fraction(high) - Fraction(column.max()) < 1e-7
 
 
+def test_a_nan_from_overflow_gives_an_input_in_range(tmp_path):
+    assert abs(compiled(unstable("x*x - 2*x*x"), tmp_path)[1](np.array([[1e30]]))[2]) <= 3
+
+
 def test_a_constant_command_is_rounded_inwards_too(tmp_path):
     model = model_of(UNSTABLE.format(action="5", arithmetic="float32").replace("[-3, 3]", "[-1, 0.1]"))
     assert 0.0999999 < compiled(model, tmp_path)[1](np.zeros((1, 1)))[2] < 0.1
@@ -94,11 +101,11 @@ def test_the_region_test_errs_only_towards_no(build, tmp_path):
     model = model_of(UNSTABLE.format(action="-2*x", arithmetic="real").replace("[-1, 1]", "[-0.1, 1]"))
     x = model.system.x
     model = replace(model, certificate=Certificate(x * x + 1000 - 1000))
-    result = verify(model, level=0.25004)  # Where V rounds down.
+    result = verify(model, level=0.25001)  # Where V rounds down.
     code = compiled(replace(model, claim=result.claim), tmp_path, result.proof, build)[1]
     rows = np.concatenate([np.linspace(0.499, 0.501, 5000), [-0.1, -0.2, np.nan, np.inf, 0, -0.0999999]])
     rows = rows.astype(np.float32).astype(float)
-    inside = (rows * rows <= 0.25004) & (rows >= -0.1)
+    inside = (rows * rows <= 0.25001) & (rows >= -0.1)
     says_yes = code(rows[:, None])[0]
     assert not (says_yes & ~inside).any()
     assert says_yes[inside & (rows < 0.4997)].all()
@@ -148,7 +155,7 @@ def test_code_whose_error_has_no_bound_says_so(tmp_path):
 
 HOSTILE = r"""
 name = "*/ #error one /* ??/"
-description = "a\\\n#error two\r*??/\n/ \u202e\u0000 {0} @ *\\\n/ #error three /*/"
+description = "*??/ θ {0} @ */ #error two /*/ \\"
 [states]
 NULL = { range = [-1, 1], unit = "*/ #error four \\" }
 int = [-1, 1]
@@ -166,6 +173,14 @@ FLT_MAX = "-FLT_MAX"
 [policy]
 action = ["-NULL - θ"]
 """
+
+
+@given(st.lists(st.text("*/\\?\n\r\0 a-θ", max_size=130), min_size=1, max_size=3))
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+def test_no_text_gets_out_of_a_comment(paragraphs):
+    text = comment(*paragraphs)
+    assert re.fullmatch(r"/\*[ -~\n]* \*/", text)
+    assert not re.search(r"\*/|/\*|\?\?|\\", text[1:-1])
 
 
 def test_no_name_breaks_the_code_and_two_controllers_share_a_program(tmp_path):
