@@ -39,6 +39,7 @@ from certkit.search.loop_bounds import within_bounds
 from certkit.search.requirements import find_shortfall
 from certkit.system.names import canonical
 from certkit.system.system import System
+from certkit.system.time.bounds import LoopBounds
 from certkit.volume import measure, swept
 
 DEFAULT_TIMEOUT = 600.0
@@ -111,10 +112,14 @@ def verify(
 
 @standard_floats
 def confirm(
-    model: Model, claim: Claim, local: LocalArgument | None = None, timeout: float = DEFAULT_TIMEOUT
+    model: Model,
+    claim: Claim,
+    local: LocalArgument | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    bounds: LoopBounds | None = None,
 ) -> Result:
     """Decides a claim of any kind as it stands, with no search for a better one."""
-    loop, deadline = model.lyapunov_loop, time.monotonic() + timeout
+    loop, deadline = model.lyapunov_loop.within(bounds or LoopBounds()), time.monotonic() + timeout
     finder = LevelFinder(loop, Ledger(NativeBackend(), Clock(deadline)), _hints(loop, None))
 
     def attempts() -> Iterator[Attempt]:
@@ -123,7 +128,8 @@ def confirm(
         reason = describe(finder.loop, obstacle) if obstacle else "the claim is the one asked for"
         yield Attempt(reason, claim, local, bounds=finder.loop.bounds)
 
-    return _best_result(model, finder, within_bounds(finder, claim.level, attempts), claim.level, deadline)
+    tried = attempts() if loop.is_enclosed else within_bounds(finder, claim.level, attempts)
+    return _best_result(model, finder, tried, claim.level, deadline)
 
 
 def _best_result(
