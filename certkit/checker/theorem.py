@@ -12,7 +12,7 @@ from flint import arb
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.functions import ZERO
 from certkit.checker.loop import WiredLoop, ends
-from certkit.checker.primitives import absolute, in_primitives, largest
+from certkit.checker.primitives import absolute, in_primitives, largest, relu
 from certkit.checker.rejection import require
 from certkit.checker.rounding import rounding_goals
 from certkit.claims import Claim
@@ -108,8 +108,9 @@ class Theorem(ABC):
         final = [self.trap, *self.final_excess()]
         yield self._of_states(name, final, absolute(self.x[i] - declared) - tolerance)
         if offsets := [each[i] - declared for each in self.loop.step.passages if i < each.size]:
-            for side in (1, -1):
-                yield self.everywhere(name, final, largest([side * each for each in offsets]) - tolerance)
+            room = tolerance * 2.0**-40
+            excess = sum_of(relu(absolute(each) - tolerance + room) for each in offsets)
+            yield self.everywhere(name, final, excess - room)
 
     def final_excess(self) -> list[Node]:
         """At most zero in the final ellipsoid, if there is one."""

@@ -35,6 +35,5 @@ def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
 def settling(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
     """Trajectories end within the tolerances of the declared equilibrium."""
     for index, tolerance in loop.system.require.settle.items():
-        offset = loop.x[index] - loop.system.rest_state[index]
-        for distance in (offset, -offset):
-            yield from claim.at_the_end("settle", loop, distance - tolerance)
+        distance = graph.absolute(loop.x[index] - loop.system.rest_state[index])
+        yield from claim.at_the_end("settle", loop, distance - tolerance)

@@ -27,7 +27,7 @@ _POINTS, _MOST_FAILURES = 400, 3
 _SPARE = 2.5  # The padding over what samples need, for states that they missed and for the proof's own slack.
 _LEAST_PADDING, _LEAST_OF_MOST = 1e-10, 0.02  # As shares of a state's size, and of the greatest such share.
 # The enclosure may take this share of V's change, at all but this share of the states.
-_SLACK, _EXCEPTIONS = 0.03, 0.05
+_SLACK, _EXCEPTIONS = 0.08, 0.05
 _WORTHWHILE = 0.85  # A disturbance has slack of its own. Twice the sub-steps must cut the whole to this.
 _INNERMOST = 1e-3  # Of V's range over the region.
 

@@ -30,7 +30,7 @@ from certkit.search.value_samples import ValueSamples
 _SHRINKAGES = np.geomspace(1.0, 2.0**-29, 30)
 _RADIUS_TRIES, _FIT_TRIES, _MOST_MONOMIALS = 4, 8, 250
 _MOST_FITTED_STATES = 6  # Above this the ellipsoid's own quadratic is tried first, since a fit is costly.
-_ROOM = 0.25  # Of the margin of contraction at the centre, which is one, an enclosure leaves this much.
+_ROOM = 0.15  # Of the margin of contraction at the centre, which is one, an enclosure leaves this much.
 _RATE_SHARE = 0.01  # The rate of contraction that is claimed, as a share of that at the equilibrium.
 
 
@@ -175,13 +175,17 @@ class LocalSearch:
         enclose, moved = partial(loop.time.variation, loop.parts, basis), self._moved(points)
         orders = loop.time.flow_orders(loop.parts)
         for order in (orders[0], orders[-1]):
+            coarser = np.inf
             for bounds in padded(enclose, order, sizes, loop, moved):
-                queries = asymptotic.contraction(loop, target, replace(local, flow=bounds))
-                found = Bounds(loop.variables, [query.goal for query in queries])(points, points)
-                if (found.high[:, 1:] < -_ROOM).all():
+                _, *rows = asymptotic.contraction(loop, target, replace(local, flow=bounds))
+                excess = Bounds(loop.variables, [row.goal for row in rows])(points, points).high.max()
+                if excess < -_ROOM:
                     return replace(local, flow=bounds)
-                if order > 1 and np.isinf(found.high).any():  # At a kink.
+                # Each doubling takes off about half of the enclosure's slack, or more. It is infinite at a
+                # kink.
+                if np.isinf(excess) or 2 * excess - coarser > -_ROOM:
                     break
+                coarser = excess
         return None
 
     def _with_polynomial(

@@ -369,7 +369,7 @@ def test_an_unguarded_script_runs_once_and_loads_no_prover(tmp_path):
 def test_the_checker_imports_only_data_types_and_file_readers():
     shared = {"errors", "files", "graph.node", "model", "query", "result", "system.system", "system.domain"}
     shared |= {"store.certificate_file", "store.records", "load", "runner", "float_mode", "kinds"}
-    shared |= {"claims", "claims.proof", "claims.statement"}
+    shared |= {"claims", "claims.proof", "claims.statement", "system.time.bounds"}
     shared |= {"embedded.program", "embedded.routines", "embedded.tables"}
     imported = set()
     for path in Path(entry.__file__).parent.rglob("*.py"):

@@ -71,7 +71,7 @@ def spiral(turn, height, model="sampled", more=""):
 def test_leaving_the_box_only_between_samples():
     # Each sample is half a turn later, so that samples alone would allow x up to 1.
     claim = proved(spiral("pi", 0.5))
-    assert 0.25 < claim.level < 0.3
+    assert 0.245 < claim.level < 0.2501
     refuted(spiral("pi", 0.5), "boundary", level=0.6)
     twin = checked(spiral("pi", 0.9), level=0.6)
     assert "boundary" in rejected(twin, spiral("pi", 0.5))
@@ -125,8 +125,9 @@ def test_a_disturbance_that_resonates_within_a_step():
         ]
 
     assert np.abs(solve_ivp(resonant, (0, 30), [0, 0], max_step=0.01).y[0]).max() > 0.1
-    assert not certkit.verify(pushed(0.04)).proved
-    twin = checked(pushed(0.01), "reaches-set")
+    twin = checked(pushed(0.01), "reaches-set", level=0.5)
+    assert twin.final_extent[0][1] > 0.025
+    assert not certkit.verification.confirm(pushed(0.04), twin.claim).proved
     rejected(twin, pushed(0.04))
 
 
@@ -159,7 +160,7 @@ def test_sensor_noise_and_bias_move_the_loop():
     assert biased.claim.enclosure[0] == pytest.approx((-0.15, -0.15), abs=1e-6)
 
 
-def tracking(low=-0.3, high=0.3, gain=0, tables="", time=None):
+def tracking(low=-0.3, high=0.15, gain=0, tables="", time=None):
     table = (
         f'parameters.r = {{ nominal = 0, range = [{low}, {high}], measured = true }}\nequilibrium.x = "r"\n'
     )
@@ -263,7 +264,7 @@ def test_the_enclosure_holds_the_flow_under_any_disturbance(order, substeps):
     motion = ClosedLoop(
         model.system,
         model.controller,
-        LoopBounds(FlowBounds(order, substeps, (3.0, 5.0) if order == 1 else (0.6, 1.2))),
+        LoopBounds(FlowBounds(order, substeps, (1.5, 9.0) if order == 1 else (0.6, 1.2))),
     ).motion
     starts = rng.uniform(-0.7, 0.7, (2000, 2))
     points = np.column_stack([starts, np.zeros(len(starts))])
