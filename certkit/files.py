@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -58,7 +58,7 @@ def require_writable(path: PathLike, *, overwrite: bool = False) -> None:
         raise InputError(f"{path}: {folder} is not a folder that you can write to; choose another place")
 
 
-def write_atomically(path: PathLike, data: bytes, *, overwrite: bool = False) -> None:
+def write_atomically(path: PathLike, data: bytes | Iterable[bytes], *, overwrite: bool = False) -> None:
     """Afterwards the file is either whole or as it was. Missing folders are made."""
     require_writable(path, overwrite=overwrite)
     target = Path(os.path.realpath(path))
@@ -66,7 +66,7 @@ def write_atomically(path: PathLike, data: bytes, *, overwrite: bool = False) ->
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with open(temporary, "xb") as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
         if overwrite:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from certkit.graph import Array, Node, constant
 
-# A subdivision lists a binary tree in preorder, one byte a box. A byte below SPLIT says how a leaf was
-# discharged; SPLIT + i halves the box along variable i, and the lower half follows first.
+# What a search does with a box: discharges it in one of these ways, or with SPLIT + i halves variable i.
 ABOVE, BELOW, EXCLUDED, NEGATIVE, WITH_UPPER, WITH_LOWER, WITH_EXCLUDED = range(7)
-SPLIT = 8
+LEAF, SPLIT = 0, 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,38 @@ class Query:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """Oblique coordinates y, each from -1 to 1, in which the variables `axes` are origin + matrix @ y."""
+
+    axes: tuple[int, ...]
+    origin: tuple[float, ...]
+    matrix: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Subdivision:
+    """How a query's box was cut, in `frame` if there is one. `packed` has the pieces of one zlib stream.
+
+    That holds a byte for each of the `boxes` of a tree, which `method` says how to read. For "halving" they
+    are in preorder: a byte below SPLIT is a leaf, and SPLIT + i is followed by the halves of variable i, the
+    lower one first.
+    """
+
+    packed: Iterable[bytes]
+    boxes: int
+    frame: Frame | None = None
+    method: str = "halving"
+
+    @classmethod
+    def of(cls, pieces: Iterable[bytes], frame: Frame | None = None) -> Subdivision:
+        packer, packed, boxes = zlib.compressobj(), [], 0
+        for piece in pieces:
+            packed.append(packer.compress(piece))
+            boxes += len(piece)
+        return cls((b"".join([*packed, packer.flush()]),), boxes, frame)
+
+
+@dataclass(frozen=True)
 class Outcome:
     """The query holds with `level` in place of its `upper`; -inf says nothing.
 
@@ -61,7 +93,7 @@ class Outcome:
     level: float
     suspect: Array | None = None
     boxes: int = 0
-    subdivision: bytes | None = None
+    subdivision: Subdivision | None = None
     timed_out: bool = False
 
 

@@ -6,17 +6,19 @@ import os
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, Literal
 
-from certkit.checker.cover import Piece
+from certkit.checker.cover import Cover
+from certkit.checker.difference import first_difference
 from certkit.checker.rejection import RejectedError
-from certkit.checker.replay import Replay
-from certkit.checker.workers import SLICE_SECONDS, Slice, in_parallel, on_cluster
+from certkit.checker.replay import Agenda, Replay
+from certkit.checker.workers import Errand, Slice, alone, in_parallel, on_cluster
 from certkit.claims.proof import Proof
 from certkit.claims.statement import claim_fields
-from certkit.errors import InputError, require_count, require_number, require_type
+from certkit.errors import InputError, require_callable, require_count, require_number, require_type
 from certkit.files import PathLike, read_text
 from certkit.float_mode import standard_floats
 from certkit.load import is_json, load_with_proof
@@ -24,7 +26,10 @@ from certkit.model import Model
 from certkit.query import Progress
 from certkit.result import RESULT_FORMAT
 from certkit.store.certificate_file import MAX_FILE_BYTES, certificate_text, parse_certificate
-from certkit.store.records import DamagedError
+from certkit.store.record import DamagedError
+from certkit.store.subdivision_record import folder_of
+from certkit.system.load import load_system
+from certkit.system.system import System
 
 # Starting workers takes about this long, so a short proof is quicker without them.
 SECONDS_ALONE = 1.0
@@ -66,6 +71,8 @@ class Verdict:
 def check(
     certificate: PathLike | tuple[Model, Proof],
     *,
+    system: System | PathLike | None = None,
+    arb: bool = False,
     timeout: float = 3600.0,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -73,7 +80,8 @@ def check(
 ) -> Verdict:
     """Replays `certificate`: a file, or a model with its claim and a proof, exactly as they would be stored.
 
-    It uses up to `workers` processes, or the Dask cluster at `scheduler`, for up to `timeout` seconds, and
+    It is rejected if it is about another plant than any `system` given. With `arb`, all arithmetic is Arb's,
+    which is hundreds of times slower. It uses up to `workers` processes, or the Dask cluster at `scheduler`, for up to `timeout` seconds, and
     calls `progress` with each `Progress`.
 
     >>> certkit.check("run/certificate.json").accepted
@@ -82,62 +90,78 @@ def check(
     start, model, boxes = time.monotonic(), None, 0
     require_number(timeout, "the timeout", "a positive number of seconds", lambda value: value > 0)
     require_count(1 if workers is None else workers, "the number of workers", 1)
-    origin = "the model" if isinstance(certificate, tuple) else str(certificate)
-    text = _text_of(certificate)
+    require_type(arb, bool, "arb", "give True or False")
+    require_callable(progress)
+    plant, deadline = None if system is None else load_system(system), start + timeout
     try:
-        model, proof = parse_certificate(text, origin)
-        if not (model.certificate and model.claim and proof):
-            missing = "V" if not model.certificate else "claim" if not model.claim else "proof"
-            command = "certkit verify --out" if model.certificate else "certkit certify"
-            raise InputError(
-                f"{origin}: it holds no {missing}, so there is nothing to check; run `{command}`"
-            )
-        replay = Replay(model, proof)
-        remaining = replay.roots()
-        with closing(_slices(replay, text, workers or _cores(), scheduler, start + timeout)) as slices:
-            for remaining, discharged in slices:
-                boxes += discharged
-                if progress and remaining:
-                    progress(_progress(replay, remaining, boxes))
+        text, model, proof = _read(certificate)
+        if plant and (difference := first_difference(model.system, plant)):
+            raise RejectedError(f"the certificate is about another system: {difference}")
+        replay = Replay(model, proof, arb)
+        agenda, gauge = Agenda(replay.covers), _Gauge(replay.covers)
+        if all(time.monotonic() < deadline for cover in replay.covers for _ in cover.inspect()):
+            slices = _slices(replay, agenda, Errand(text, arb), workers or _cores(), scheduler, deadline)
+            with closing(slices):
+                for piece, discharged in slices:
+                    boxes += discharged
+                    if progress:
+                        progress(gauge.read(piece.condition, discharged))
+        is_finished = not agenda.has_more()
     except (RejectedError, DamagedError) as error:
         return Verdict("rejected", str(error), model, boxes, time.monotonic() - start)
     seconds = time.monotonic() - start
-    if remaining:
+    if not is_finished:
         return Verdict("unknown", f"out of time after {timeout:g} s; raise --timeout", model, boxes, seconds)
-    return Verdict("accepted", "every condition holds in ball arithmetic", model, boxes, seconds)
+    return Verdict("accepted", f"every condition holds, in {replay.arithmetic.words}", model, boxes, seconds)
 
 
-def _text_of(certificate: PathLike | tuple[Model, Proof]) -> str:
-    remedy = "give a file, or the pair (model, proof)"
+def _read(certificate: PathLike | tuple[Model, Proof]) -> tuple[str, Model, Proof]:
+    """Everything is read from one text, which workers get too. Only large trees come from elsewhere."""
+    remedy, given = "give a file, or the pair (model, proof)", None
     if isinstance(certificate, tuple):
         for part, expected in zip_longest(certificate, (Model, Proof | None), fillvalue=Model):
             require_type(part, expected, "a part of the certificate", remedy)
-        return certificate_text(*certificate)
-    require_type(certificate, str | os.PathLike, "the certificate", remedy)
-    if is_json(certificate):
-        return read_text(certificate, MAX_FILE_BYTES)
-    return certificate_text(*load_with_proof(certificate))
+        origin, folder, given = "the model", Path(), certificate
+    else:
+        require_type(certificate, str | os.PathLike, "the certificate", remedy)
+        origin, folder = str(certificate), folder_of(certificate)
+    if not (isinstance(certificate, tuple) or is_json(certificate)):
+        given = load_with_proof(certificate)
+    text = certificate_text(*given) if given else read_text(origin, MAX_FILE_BYTES)
+    model, proof = parse_certificate(text, origin, folder)
+    if not (model.certificate and model.claim and proof):
+        missing = "V" if not model.certificate else "claim" if not model.claim else "proof"
+        command = "certkit verify --out" if model.certificate else "certkit certify"
+        raise InputError(f"{origin}: it holds no {missing}, so there is nothing to check; run `{command}`")
+    if given and given[1]:
+        trees = given[1].subdivisions
+        whole = {name: replace(each, packed=trees[name].packed) for name, each in proof.subdivisions.items()}
+        proof = replace(proof, subdivisions=whole)
+    return text, model, proof
 
 
 def _slices(
-    replay: Replay, text: str, workers: int, scheduler: str | None, deadline: float
+    replay: Replay, agenda: Agenda, errand: Errand, workers: int, scheduler: str | None, deadline: float
 ) -> Generator[Slice, None, None]:
-    pieces = replay.roots()
     if scheduler is not None:
-        yield from on_cluster(text, pieces, scheduler, deadline)
+        yield from on_cluster(errand, agenda, scheduler, deadline)
         return
-    alone_until = deadline if workers == 1 else min(deadline, time.monotonic() + SECONDS_ALONE)
-    while pieces and (left := alone_until - time.monotonic()) > 0:
-        pieces, discharged = replay.advance(pieces, min(left, SLICE_SECONDS))
-        yield pieces, discharged
-    if pieces and time.monotonic() < deadline:
-        yield from in_parallel(text, pieces, workers, deadline)
+    yield from alone(replay, agenda, deadline if workers == 1 else min(deadline, time.monotonic() + SECONDS_ALONE))
+    if agenda.has_more() and time.monotonic() < deadline:
+        yield from in_parallel(errand, agenda, workers, deadline)
 
 
-def _progress(replay: Replay, remaining: list[Piece], boxes: int) -> Progress:
-    first = min(piece.condition for piece in remaining)
-    left = sum(2.0 ** -sum(piece.depth) for piece in remaining if piece.condition == first)
-    return Progress(replay.covers[first].condition.name, boxes, 1 - left)
+class _Gauge:
+    """Counts each condition's boxes against the leaves of its stored tree."""
+
+    def __init__(self, covers: list[Cover]) -> None:
+        self._covers, self._counts = covers, [0] * len(covers)
+
+    def read(self, condition: int, discharged: int) -> Progress:
+        cover = self._covers[condition]
+        self._counts[condition] += discharged
+        share = 2 * self._counts[condition] / (cover.subdivision.boxes + 1)
+        return Progress(cover.condition.name, sum(self._counts), share if share <= 1 else None)
 
 
 def _cores() -> int:

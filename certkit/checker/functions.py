@@ -1,73 +1,69 @@
-"""Functions of one real number: their values, their domains, and parabolas that approximate them.
+"""Functions of one real number: their values in Arb, their domains, and bounds on their fifth derivatives.
 
 A comparison of Arb balls is true only if it holds for all their members, so NaN never passes a test.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from fractions import Fraction
+from typing import Any, NamedTuple, TypeAlias
 
 from flint import arb
+from numpy.typing import NDArray
 
 # python-flint's balls. With `p`, a function's exponent where it has one.
 Ball: TypeAlias = Any
-ZERO, HALF, ONE = arb(0), arb(0.5), arb(1)
-_NEGLIGIBLE = arb(2.0**-56)
+Numbers: TypeAlias = NDArray[Any]  # Doubles, or balls.
+ZERO, ONE = arb(0), arb(1)
 
 
 class UndefinedError(Exception):
     """A function may be at a pole, a jump or a root of zero, or its value is out of all bounds."""
 
 
+class Stretch(NamedTuple):
+    """A range of arguments, in which near <= |x| <= far, and least <= |g(x)| <= most."""
+
+    low: Numbers
+    near: Numbers
+    far: Numbers
+    least: Numbers
+    most: Numbers
+
+
 @dataclass(frozen=True)
 class Curve:
-    """`third(low, high, p)` bounds the size of the third derivative from low to high, if there is one.
+    """A function g, which is monotonic unless it `waves` from -1 to 1, or turns at zero with `at_zero`.
 
-    `regular(low, high, p)` says that the function is defined and has no jump on and around that range.
-    All but sin and cos are monotonic on either side of zero.
+    `fifth(stretch, p)` is (k, scale) such that the fifth derivative is at most k / scale^5 in size.
+    `regular(low, high, p)` says that g is defined and has no jump on and around that range.
+    `series` is `value` for a power series, where that needs other words.
     """
 
     value: Callable[[Ball, Ball], Ball]
-    third: Callable[[Ball, Ball, Ball], Ball | None]
-    regular: Callable[[Ball, Ball, Ball], bool] = lambda low, high, p: True
+    fifth: Callable[[Stretch, Any], tuple[Any, Any]] | None = None
+    regular: Callable[[Numbers, Numbers, Any], Any] = lambda low, high, p: True
+    series: Callable[[Any, Ball], Any] | None = None
+    at_zero: float | None = None
+    waves: bool = False
 
 
-def _nearest(low: Ball, high: Ball) -> Ball:
-    """The least absolute value from low to high, which are exact."""
-    return low if low > 0 else -high if high < 0 else ZERO
+def _power_fifth(x: Stretch, p: Fraction) -> tuple[Any, Any]:
+    factor = math.ceil(abs(math.prod(p - k for k in range(5))) * 1024) / 1024 * (1 + 2.0**-40)
+    return factor * x.most, x.far if p >= 5 or not factor else x.near
 
 
-def _farthest(low: Ball, high: Ball) -> Ball:
-    return abs(low).max(abs(high))
+def _ramp_fifth(x: Stretch, p: Fraction) -> tuple[Any, Any]:
+    """A scale of zero gives no bound, which is right across zero."""
+    bound, scale = _power_fifth(x, p)
+    return bound, scale * (x.low > 0)
 
 
-def _sech2(x: Ball, p: Ball = None) -> Ball:
-    secant = x.sech()
-    return secant * secant
-
-
-def _tanh_third(low: Ball, high: Ball, p: Ball = None) -> Ball:
-    """The third derivative is s (4 - 6 s), with s = sech^2."""
-    most, least = _sech2(_nearest(low, high)), _sech2(_farthest(low, high))
-    return most * abs(4 - 6 * most).max(abs(4 - 6 * least))
-
-
-def _sech2_third(low: Ball, high: Ball, p: Ball) -> Ball:
-    """The third derivative is 8 s (3 s - 1) tanh, with s = sech^2. It peaks at 4.086."""
-    most, least = _sech2(_nearest(low, high)), _sech2(_farthest(low, high))
-    return (8 * most * abs(3 * most - 1).max(abs(3 * least - 1)) * _farthest(low, high).tanh()).min(
-        arb(4.125)
-    )
-
-
-def _power_third(low: Ball, high: Ball, p: Ball) -> Ball:
-    return abs(p * (p - 1) * (p - 2)) * (_nearest(low, high) ** (p - 3)).max(_farthest(low, high) ** (p - 3))
-
-
-def _power_regular(low: Ball, high: Ball, p: Ball) -> bool:
-    return low > 0 or (p.is_integer() and (p > 0 or high < 0))
+def _power_regular(low: Numbers, high: Numbers, p: Fraction) -> Any:
+    return (low > 0) | ((p.denominator == 1) & ((p > 0) | (high < 0)))
 
 
 def _ramp(x: Ball, p: Ball) -> Ball:
@@ -75,87 +71,54 @@ def _ramp(x: Ball, p: Ball) -> Ball:
     return x**p if x > 0 else ZERO if x <= 0 else ZERO.union(x.abs_upper() ** p)
 
 
-def _asin_third(low: Ball, high: Ball, p: Ball) -> Ball:
-    square = _farthest(low, high) ** 2
-    return (1 + 2 * square) / (1 - square) ** 2.5
+def _sech2(x: Ball, p: Ball) -> Ball:
+    secant = x.sech()
+    return secant * secant
 
 
-def _erf_third(low: Ball, high: Ball, p: Ball) -> Ball:
-    """The third derivative is (4 x^2 - 2) exp(-x^2) 2 / sqrt(pi), and the last factor is below 1.25."""
-    near, far = _nearest(low, high) ** 2, _farthest(low, high) ** 2
-    return 1.25 * (-near).exp() * abs(4 * near - 2).max(abs(4 * far - 2))
+def _side(series: Any) -> int:
+    """The identities below hold with either sign. With this one, nothing in them is huge."""
+    return 1 if series[0].mid() > 0 else -1
 
 
-def _softplus_third(low: Ball, high: Ball, p: Ball) -> Ball:
-    return _sech2(_nearest(low, high) / 2) * (_farthest(low, high) / 2).tanh() / 4
+def _tanh_series(x: Any, p: Ball) -> Any:
+    return _side(x) * (2 / (1 + (-2 * _side(x) * x).exp()) - 1)
 
 
-def _no_third(low: Ball, high: Ball, p: Ball) -> None:
-    return None
+def _sech2_series(x: Any, p: Ball) -> Any:
+    decay = (-2 * _side(x) * x).exp()
+    return 4 * decay / ((1 + decay) * (1 + decay))
+
+
+def _softplus_series(x: Any, p: Ball) -> Any:
+    return x * (_side(x) > 0) + (1 + (-_side(x) * x).exp()).log()
 
 
 FUNCTIONS = {
-    "power": Curve(lambda x, p: x**p, _power_third, _power_regular),
-    "ramp_power": Curve(_ramp, lambda low, high, p: _power_third(low, high, p) if low > 0 else None),
-    "exp": Curve(lambda x, p: x.exp(), lambda low, high, p: high.exp()),
-    "log": Curve(lambda x, p: x.log(), lambda low, high, p: 2 / low**3, lambda low, high, p: low > 0),
-    "sin": Curve(lambda x, p: x.sin(), lambda low, high, p: low.union(high).cos().abs_upper()),
-    "cos": Curve(lambda x, p: x.cos(), lambda low, high, p: low.union(high).sin().abs_upper()),
-    "asin": Curve(lambda x, p: x.asin(), _asin_third, lambda low, high, p: low > -1 and high < 1),
-    "atan": Curve(lambda x, p: x.atan(), lambda low, high, p: 2 / (1 + _nearest(low, high) ** 2) ** 1.5),
-    "tanh": Curve(lambda x, p: x.tanh(), _tanh_third),
-    "sech2": Curve(_sech2, _sech2_third),
-    "erf": Curve(lambda x, p: x.erf(), _erf_third),
-    "softplus": Curve(lambda x, p: x.exp().log1p(), _softplus_third),
-    "relu": Curve(lambda x, p: x.max(ZERO), _no_third),
-    "step": Curve(lambda x, p: ONE if x > 0 else ZERO if x < 0 else ZERO.union(ONE), _no_third),
+    "power": Curve(lambda x, p: x**p, _power_fifth, _power_regular, at_zero=0.0),
+    "ramp_power": Curve(_ramp, _ramp_fifth, series=lambda x, p: x**p if _side(x) > 0 else 0 * x),
+    "exp": Curve(lambda x, p: x.exp(), lambda x, p: (x.most, 1)),
+    "log": Curve(lambda x, p: x.log(), lambda x, p: (24, x.near), lambda low, high, p: low > 0),
+    "sin": Curve(lambda x, p: x.sin(), lambda x, p: (1, 1), waves=True),
+    "cos": Curve(lambda x, p: x.cos(), lambda x, p: (1, 1), waves=True),
+    # (9 + 72 x^2 + 24 x^4) / (1 - x^2)^4.5
+    "asin": Curve(
+        lambda x, p: x.asin(), lambda x, p: (9, 1 - x.far), lambda low, high, p: (low > -1) & (high < 1)
+    ),
+    # The scale is at most the distance from the poles at i and -i.
+    "atan": Curve(lambda x, p: x.atan(), lambda x, p: (24, 1 + x.near * (x.near / (2 + x.near)))),
+    # (1 - t^2) (16 - 120 t^2 + 120 t^4), with t = tanh x
+    "tanh": Curve(
+        lambda x, p: x.tanh(), lambda x, p: (16 * (1 - x.least) * (1 + x.least), 1), series=_tanh_series
+    ),
+    # (1 - t^2) (960 t^3 - 272 t - 720 t^5)
+    "sech2": Curve(_sech2, lambda x, p: (59 * x.most, 1), series=_sech2_series, at_zero=1.0),
+    "erf": Curve(lambda x, p: x.erf(), lambda x, p: (14, 1)),
+    "softplus": Curve(lambda x, p: x.exp().log1p(), lambda x, p: (0.13, 1), series=_softplus_series),
+    "relu": Curve(lambda x, p: x.max(ZERO)),
+    "step": Curve(lambda x, p: ONE if x > 0 else ZERO if x < 0 else ZERO.union(ONE)),
     "jump": Curve(
         lambda x, p: ONE if x > 0 else ZERO if x <= 0 else ZERO.union(ONE),
-        _no_third,
-        lambda low, high, p: low > 0 or high < 0,
+        regular=lambda low, high, p: (low > 0) | (high < 0),
     ),
 }
-_COS_30 = arb(3).sqrt() / 2
-
-
-def parabola(name: str, p: Ball, middle: Ball, reach: Ball) -> tuple[Ball, Ball, Ball, Ball]:
-    """(a, b, c, error) such that |g(middle + d) - (a + b d + c d^2)| <= error wherever |d| <= reach."""
-    function = FUNCTIONS[name]
-    reach = reach.abs_upper()
-    span = middle + arb(0, reach)
-    low, high = span.lower(), span.upper()
-    if not (span.is_finite() and function.regular(low, high, p)):
-        raise UndefinedError
-    if name == "relu":
-        return _relu_parabola(middle, low, high)
-    value = function.value
-    if name in ("sin", "cos"):
-        hull = value(span, p)
-    else:
-        hull = value(low, p).union(value(high, p))
-        if low < 0 < high:
-            hull = hull.union(value(ZERO, p))
-    if not hull.is_finite():
-        raise UndefinedError
-    third = function.third(low, high, p)
-    if third is not None and reach > _NEGLIGIBLE * abs(middle):
-        # Interpolation at the three Chebyshev nodes errs by at most max|g'''| reach^3 / (3! 2^2).
-        error = third * reach * reach * reach / 24
-        if error < hull.rad():
-            h = reach * _COS_30
-            left, centre, right = value(middle - h, p), value(middle, p), value(middle + h, p)
-            return centre, (right - left) / (2 * h), ((right + left) / 2 - centre) / (h * h), error
-    return hull.mid(), ZERO, ZERO, hull.rad()
-
-
-def _relu_parabola(middle: Ball, low: Ball, high: Ball) -> tuple[Ball, Ball, Ball, Ball]:
-    if low >= 0:
-        return middle, ONE, ZERO, ZERO
-    if high <= 0:
-        return ZERO, ZERO, ZERO, ZERO
-    width, shifted = high - low, middle - low
-    # relu lies below its chord, by at most 2 chord, and above z (z - low) / width, by at most 2 curve.
-    chord, curve = -low * high / (2 * width), _farthest(low, high) ** 2 / (8 * width)
-    if chord < curve:
-        return high * shifted / width - chord, high / width, ZERO, chord
-    return middle * shifted / width + curve, (middle + shifted) / width, 1 / width, curve

@@ -2,54 +2,71 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
 import numpy as np
 
-from certkit.checker.balls import Balls
-from certkit.checker.functions import Ball
-from certkit.checker.taylor import Basis, Enclosure
+from certkit.checker.taylor import Enclosure, Polynomials
 from certkit.graph.node import Array, Node
 
-
-def multiplier(goal: Balls, limit: Balls, limit_deviation: Ball) -> float:
-    """The m >= 0, among those that cancel a term, that makes the bound on goal - m limit least."""
-    g, s = goal.astype(float), limit.astype(float)
-    ratios = g[1:] / s[1:]
-    m = np.append(ratios[np.isfinite(ratios) & (ratios > 0)], 0.0)
-    bounds = m * (float(limit_deviation) - s[0]) + np.abs(g[1:] - m[:, None] * s[1:]).sum(1)
-    return float(m[np.argmin(bounds)])
+_TRIALS = 48
+_REFINEMENTS = (1.4, 1.18, 1.08)
+# Halving a side shrinks an error of third order far more than it does a slope.
+_ERROR_WEIGHT, _SLOPE_WEIGHT = 3.0, 0.3
 
 
-def blame_by_variable(enclosure: Enclosure, terms: Balls, parts: list[tuple[Node, float]]) -> Array:
-    """Roughly how much each variable's width adds to a bound."""
-    program, sizes = enclosure.program, np.abs(terms.astype(float))
-    n = program.dimension
-    blame = sizes[1 : n + 1] + 2 * sizes[n + 1 : 2 * n + 1]
-    for variables in (program.first, program.second):
-        np.add.at(blame, variables - 1, sizes[2 * n + 1 :])
-    for scalar, weight in parts:
-        for node, share in (each for each in enclosure.shares(scalar) if each[0].args):
-            slopes = sum(np.abs(enclosure.known(arg).terms[1 : n + 1].astype(float)) for arg in node.args)
-            blame += 3 * weight * np.nan_to_num(slopes / np.sum(slopes, 0)) @ share.astype(float)
+def in_doubles(polynomials: Polynomials, boxes: Any = slice(None)) -> Polynomials:
+    return Polynomials(*(np.asarray(part[..., boxes], float) for part in polynomials))
+
+
+def multipliers(goal: Polynomials, limit: Polynomials, n: int) -> Array:
+    """For each box, an m >= 0 that makes the bound on goal - m limit small. Each trial cancels a slope."""
+    (g, _), (s, margin) = in_doubles(goal), in_doubles(limit)
+
+    def best_of(m: Array) -> Array:
+        bounds = Polynomials(g[:, None] - m * s[:, None], m * margin).upper_bound(n)
+        return m[np.argmin(np.nan_to_num(bounds, nan=np.inf), axis=0), np.arange(m.shape[1])]
+
+    return best_of(np.nan_to_num(np.maximum(g[1 : n + 1] / s[1 : n + 1], 0), posinf=0))
+
+
+@cache
+def _involved(n: int) -> Array:
+    """A row for each term but the constant one, with its degree in each variable."""
+    unit, (first, second) = np.eye(n), np.tril_indices(n, -1)
+    return np.vstack([unit, 2 * unit, unit[first] + unit[second]])
+
+
+def blame_by_variable(enclosure: Enclosure, outputs: Sequence[tuple[Node, Array]], terms: Array, boxes: Any) -> Array:
+    """Roughly how much each variable's width adds to the bound on a weighted sum, which has these `terms`."""
+    n = enclosure.schedule.dimension
+    sizes = np.abs(terms[1:])
+    sizes[:n] *= _SLOPE_WEIGHT
+    blame = _involved(n).T @ sizes
+    for output, weight in outputs:
+        for node, share in enclosure.shares(output) if weight.any() else ():
+            if parts := enclosure.linear_parts.get(node):
+                slopes = sum(np.abs(np.asarray(part[..., boxes], float)) for part in parts)
+                per_slope = np.asarray(share[:, boxes], float) / (np.sum(slopes, 0) + np.finfo(float).tiny)
+                blame += (slopes * per_slope).sum(1) * (_ERROR_WEIGHT * weight)
     return blame
 
 
-def likely_violation(program: Basis, goal: Balls, limits: list[Balls], room: Array) -> Array | None:
-    """A t, between the rows of `room`, at which the goal's polynomial is positive and the limits' are not.
+@cache
+def _trials(n: int) -> tuple[Array, Array]:
+    """Points t, the middle first and half of them corners, and the terms' values at each."""
+    t = np.random.default_rng(0).uniform(-1, 1, (_TRIALS, n))
+    t[0], t[_TRIALS // 2 :] = 0, np.sign(t[_TRIALS // 2 :])
+    first, second = np.tril_indices(n, -1)
+    return t, np.column_stack([np.ones(_TRIALS), t, 2 * t * t - 1, t[:, first] * t[:, second]])
 
-    It looks around the box too: a depth-first search nears a violation from the side where there is none.
-    """
-    polynomials = np.array([goal, *(-limit for limit in limits)]).astype(float)
-    best, steps = (
-        np.zeros(program.dimension),
-        np.random.default_rng(0).uniform(-1, 1, (96, program.dimension)),
-    )
-    steps[0] = 0
-    for stride in (1, 8, 3, 1, 0.3, 0.1):
-        t = np.clip(best + stride * steps, *room)
-        products = t[:, program.first - 1] * t[:, program.second - 1]
-        terms = np.column_stack([np.ones(len(t)), t, 2 * t * t - 1, products])
-        margins = (terms @ polynomials.T / np.abs(polynomials).sum(1)).min(1)
-        best = t[np.argmax(margins)]
-        if margins.max() > 0:
-            return best
-    return None
+
+def likely_violation(goal: Array, limits: Array, n: int) -> tuple[Array, Array]:
+    """For each box, the t that comes nearest to a positive goal and negative limits, and by what share."""
+    t, terms = _trials(n)
+    wanted = np.concatenate([goal, -limits], axis=1)
+    shares = np.tensordot(terms, wanted / (np.abs(wanted).sum(0) + np.finfo(float).tiny), 1).min(1)
+    shares = np.nan_to_num(shares, nan=-1)
+    return t[shares.argmax(0)].T, shares.max(0)

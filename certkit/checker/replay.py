@@ -1,63 +1,105 @@
-"""The conditions of one certificate, and depth-first work on their pieces."""
+"""The conditions of one certificate, and depth-first work on their boxes."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
+import numpy as np
+
+from certkit.checker.arithmetic import ArbArithmetic
 from certkit.checker.balls import precision
+from certkit.checker.boxes import together
 from certkit.checker.claims import THEOREMS
-from certkit.checker.cover import Cover, Piece
+from certkit.checker.cover import Cover
+from certkit.checker.doubles import Doubles
 from certkit.checker.functions import UndefinedError
 from certkit.checker.rejection import RejectedError, require
 from certkit.checker.size import require_checkable
-from certkit.checker.taylor import Basis
 from certkit.claims.proof import Proof
+from certkit.graph.node import Array
 from certkit.model import Model
-from certkit.query import NEGATIVE
+from certkit.query import LEAF, Subdivision
 
-_UNCUT = bytes([NEGATIVE])
+METHODS = {"halving": Cover}
+_UNCUT = Subdivision.of([bytes([LEAF])])
+_SLICE_SECONDS, _BATCHES_A_PIECE = 0.25, 16
+
+
+class Piece(NamedTuple):
+    """Boxes on which a condition, by its number, is still to be shown."""
+
+    condition: int
+    boxes: Array
 
 
 class Replay:
-    """The claim holds once no piece remains of `roots()`."""
+    """The claim holds once nothing remains of any cover's leaves."""
 
-    def __init__(self, model: Model, proof: Proof) -> None:
+    def __init__(self, model: Model, proof: Proof, in_arb: bool = False) -> None:
         assert model.certificate
         assert model.claim
-        system, trees = model.system, proof.subdivisions
+        system, stored = model.system, proof.subdivisions
         value, names = model.certificate.value, [axis.name for axis in system.states + system.uncertain]
         require_checkable(
             filter(None, [system.dynamics, system.sensors, system.memory, model.controller, value]),
             len(names),
         )
+        self.arithmetic = ArbArithmetic() if in_arb else Doubles()
         self.covers: list[Cover] = []
         try:
             with precision(256):
                 theorem = THEOREMS[model.claim.kind](
                     system, model.controller, value, model.claim, proof.bounds
                 )
-                program = Basis(theorem.variables)
                 for condition in theorem.conditions(proof.local):
-                    name = condition.name
-                    hole = f"the proof has a hole: it has no subdivision for {name}"
-                    require(name in trees or not trees, hole)
-                    self.covers.append(Cover(condition, program, trees.get(name, _UNCUT), names))
-                self.covers += (Cover(each, program, _UNCUT, names) for each in theorem.requirements())
+                    hole = f"the proof has a hole: it has no subdivision for {condition.name}"
+                    require(condition.name in stored or not stored, hole)
+                    cuts = stored.get(condition.name, _UNCUT)
+                    self.covers.append(METHODS[cuts.method](condition, cuts, self.arithmetic, names))
+                self.covers += (Cover(each, _UNCUT, self.arithmetic, names) for each in theorem.requirements())
         except UndefinedError:
             raise RejectedError(
                 "the box, a requirement, or the closed loop at the equilibrium is not defined"
             ) from None
 
-    def roots(self) -> list[Piece]:
-        return [cover.root(number) for number, cover in enumerate(self.covers)][::-1]
+    def advance(self, piece: Piece) -> tuple[Piece, int]:
+        """What remains after a short while, or once it fills no batch; and the number of boxes discharged."""
+        cover, boxes, discharged = self.covers[piece.condition], piece.boxes, 0
+        deadline = time.monotonic() + _SLICE_SECONDS
+        with precision(64), np.errstate(all="ignore"):
+            while True:
+                rest, count = cover.refine(boxes[..., -cover.batch :])
+                boxes, discharged = together(boxes[..., : -cover.batch], rest), discharged + count
+                if boxes.shape[2] < cover.batch or time.monotonic() > deadline:
+                    return Piece(piece.condition, boxes), discharged
 
-    def advance(self, pieces: list[Piece], seconds: float) -> tuple[list[Piece], int]:
-        """The pieces that remain after about this long, last first, and how many were discharged."""
-        stack, discharged, deadline = list(pieces), 0, time.monotonic() + seconds
-        with precision(64):
-            while stack and time.monotonic() < deadline:
-                piece = stack.pop()
-                halves = self.covers[piece.condition].refine(piece)
-                stack += halves
-                discharged += not halves
-        return stack, discharged
+
+class Agenda:
+    """All that remains, but for the pieces that have been taken. The stored trees are read as needed."""
+
+    def __init__(self, covers: list[Cover]) -> None:
+        self._covers, self._stack = covers, list[Piece]()
+        self._unread: Iterator[Piece] = (
+            Piece(number, boxes) for number, cover in enumerate(covers) for boxes in cover.leaves() if boxes.size
+        )
+
+    def put(self, piece: Piece) -> None:
+        self._stack += [piece] * bool(piece.boxes.size)
+
+    def has_more(self) -> bool:
+        if not self._stack and (piece := next(self._unread, None)):
+            self.put(piece)
+        return bool(self._stack)
+
+    def take(self) -> Piece:
+        """The boxes that were put last, so that the search goes deep and the stack stays small."""
+        condition, parts = self._stack[-1].condition, []
+        room = _BATCHES_A_PIECE * self._covers[condition].batch
+        while room > 0 and self.has_more() and self._stack[-1].condition == condition:
+            boxes = self._stack.pop().boxes
+            self.put(Piece(condition, boxes[..., :-room]))
+            parts.append(boxes[..., -room:])
+            room -= boxes.shape[2]
+        return Piece(condition, together(*parts[::-1]))

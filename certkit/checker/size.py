@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from certkit.checker.schedule import Schedule
 from certkit.errors import InputError
 from certkit.graph.node import Node, topological
 
@@ -12,6 +13,7 @@ from certkit.graph.node import Node, topological
 MAX_BALLS = 1 << 24
 _EXPONENT_BITS_A_BALL = 256
 _MATRIX_PRODUCTS_A_BALL = 32
+_NUMBERS_A_NODE, _NUMBERS_A_BATCH = 1 << 16, 1 << 25
 
 
 def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
@@ -30,3 +32,10 @@ def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
             f"the model is too large for the checker: one box needs over {MAX_BALLS:,} numbers; "
             "`certkit verify` can prove its claim again, though not independently"
         )
+
+
+def boxes_a_batch(schedule: Schedule) -> int:
+    """Enough to outweigh Python's own time, and few enough for the processor's cache and for memory."""
+    mean_size = schedule.terms * schedule.entries / max(len(schedule.order) - len(schedule.constants), 1)
+    fitting = min(_NUMBERS_A_NODE / (mean_size + 1), _NUMBERS_A_BATCH / (schedule.terms * schedule.entries + 1))
+    return max(1, min(int(fitting), schedule.arithmetic.most_boxes))

@@ -1,130 +1,145 @@
-"""Spreads the pieces over a cluster, or over fresh interpreters, which need no `__main__` guard.
+"""Works through an agenda: in this process, on a cluster, or in fresh interpreters, which need no guard.
 
-A local worker reads the certificate, then answers each line of pieces with a line of those that remain.
+A local worker reads the certificate, then answers each piece with what remains of it.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import pickle
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
-from certkit.checker.cover import Piece
+from threadpoolctl import ThreadpoolController
+
 from certkit.checker.rejection import RejectedError
-from certkit.checker.replay import Replay
+from certkit.checker.replay import Agenda, Piece, Replay
 from certkit.errors import InputError
 from certkit.float_mode import standard_floats
 from certkit.runner import cluster
 from certkit.store.certificate_file import parse_certificate
 
-SLICE_SECONDS = 0.25
-_PIECES_A_SLICE = 4
 _TASKS_A_ROUND = 256
+_POLL_SECONDS = 0.25
+_ONE_AT_A_TIME = threading.Lock()  # Arb's precision and the number of BLAS threads are global.
+_libraries = lru_cache(ThreadpoolController)
 
-Slice: TypeAlias = tuple[list[Piece], int]
+Slice: TypeAlias = tuple[Piece, int]
+
+
+def advance(replay: Replay, piece: Piece) -> Slice:
+    """With no BLAS threads, since each would have a floating-point mode of its own."""
+    with _ONE_AT_A_TIME, _libraries().limit(limits=1, user_api="blas"):
+        return replay.advance(piece)
+
+
+@dataclass(frozen=True)
+class Errand:
+    """The certificate, for a process that derives its conditions anew. That reads none of its trees."""
+
+    text: str
+    in_arb: bool
+
+    @standard_floats
+    def __call__(self, piece: Piece) -> Slice | RejectedError:
+        try:
+            with _ONE_AT_A_TIME:
+                replay = _replay(self)
+            return advance(replay, piece)
+        except RejectedError as error:
+            return error
 
 
 @lru_cache(maxsize=1)
-def _replay(text: str) -> Replay:
-    model, proof = parse_certificate(text, "the certificate")
+def _replay(errand: Errand) -> Replay:
+    model, proof = parse_certificate(errand.text, "the certificate")
     assert proof is not None
-    return Replay(model, proof)
+    return Replay(model, proof, errand.in_arb)
 
 
-@standard_floats
-def work(text: str, pieces: list[Piece]) -> Slice | str:
-    """One slice of work on the certificate `text`, or why it is rejected."""
-    try:
-        return _replay(text).advance([Piece(*piece) for piece in pieces], SLICE_SECONDS)
-    except RejectedError as error:
-        return str(error)
+def _settle(agenda: Agenda, answer: Slice | Exception) -> Slice:
+    if isinstance(answer, Exception):
+        raise answer
+    agenda.put(answer[0])
+    return answer
 
 
-def _received(answer: Slice | str) -> Slice:
-    if isinstance(answer, str):
-        raise RejectedError(answer)
-    return [Piece(*piece) for piece in answer[0]], answer[1]
+def alone(replay: Replay, agenda: Agenda, deadline: float) -> Iterator[Slice]:
+    while agenda.has_more() and time.monotonic() < deadline:
+        yield _settle(agenda, advance(replay, agenda.take()))
 
 
 def serve() -> None:
-    text = json.loads(sys.stdin.readline())
-    for line in sys.stdin:
-        try:
-            answer = json.dumps(work(text, json.loads(line)))
-        except InputError as error:
-            answer = json.dumps({"refusal": str(error)})
-        sys.stdout.write(answer + "\n")
-        sys.stdout.flush()
+    errand = pickle.load(sys.stdin.buffer)
+    with contextlib.suppress(EOFError):
+        while True:
+            try:
+                answer = errand(pickle.load(sys.stdin.buffer))
+            except InputError as error:
+                answer = InputError(f"in a worker process of the checker, {error}")
+            pickle.dump(answer, sys.stdout.buffer)
+            sys.stdout.flush()
 
 
 class Worker:
-    def __init__(self, text: str) -> None:
-        self._unsent = json.dumps(text) + "\n"
+    def __init__(self, errand: Errand) -> None:
+        self._unsent = pickle.dumps(errand)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-            text=True,
         )
 
-    def advance(self, pieces: list[Piece]) -> Slice:
+    def advance(self, piece: Piece) -> Slice | Exception:
         assert self.process.stdin
         assert self.process.stdout
-        request, self._unsent = self._unsent + json.dumps(pieces) + "\n", ""
+        request, self._unsent = self._unsent + pickle.dumps(piece), b""
         try:
             self.process.stdin.write(request)
             self.process.stdin.flush()
-            answer = json.loads(self.process.stdout.readline())
-        except (OSError, ValueError):
+            return pickle.load(self.process.stdout)
+        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
             raise RuntimeError("a worker process of the checker died, so nothing is accepted") from None
-        if isinstance(answer, dict):
-            raise InputError(f"in a worker process of the checker, {answer['refusal']}")
-        return _received(answer)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self.process.__exit__(None, None, None)
 
 
-def in_parallel(text: str, pieces: list[Piece], count: int, deadline: float) -> Iterator[Slice]:
-    """After each slice of work: every piece that remains, and how many the slice discharged."""
-    waiting = list(pieces)
-    running: dict[Future[Slice], tuple[Worker, list[Piece]]] = {}
+def in_parallel(errand: Errand, agenda: Agenda, count: int, deadline: float) -> Iterator[Slice]:
+    """Pieces that are still under way at the deadline go back on the agenda."""
+    running: dict[Future[Slice | Exception], tuple[Worker, Piece]] = {}
     with contextlib.ExitStack() as cleanup:
-        idle = [cleanup.enter_context(contextlib.closing(Worker(text))) for _ in range(count)]
+        idle = [cleanup.enter_context(contextlib.closing(Worker(errand))) for _ in range(count)]
         threads = cleanup.enter_context(ThreadPoolExecutor(count))
         for worker in idle:
             cleanup.callback(worker.process.kill)
-        while (waiting or running) and time.monotonic() < deadline:
-            while idle and waiting:
-                size = min(_PIECES_A_SLICE, -(-len(waiting) // len(idle)))
-                worker, share, waiting = idle.pop(), waiting[-size:], waiting[:-size]
-                running[threads.submit(worker.advance, share)] = worker, share
-            for future in wait(running, SLICE_SECONDS, FIRST_COMPLETED).done:
-                left, discharged = future.result()
+        while (agenda.has_more() or running) and time.monotonic() < deadline:
+            while idle and agenda.has_more():
+                worker, piece = idle.pop(), agenda.take()
+                running[threads.submit(worker.advance, piece)] = worker, piece
+            for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
                 idle.append(running.pop(future)[0])
-                waiting += left
-                yield waiting + [piece for _, share in running.values() for piece in share], discharged
+                yield _settle(agenda, future.result())
+    for _, piece in running.values():
+        agenda.put(piece)
 
 
-def on_cluster(text: str, pieces: list[Piece], address: str, deadline: float) -> Iterator[Slice]:
+def on_cluster(errand: Errand, agenda: Agenda, address: str, deadline: float) -> Iterator[Slice]:
     """As `in_parallel`, in rounds on the Dask scheduler at `address`."""
-    task = partial(work, text)
     with cluster(address) as runner:
-        while pieces and time.monotonic() < deadline:
-            chosen = pieces[-_TASKS_A_ROUND * _PIECES_A_SLICE :]
-            shares = [chosen[k::_TASKS_A_ROUND] for k in range(min(len(chosen), _TASKS_A_ROUND))]
-            if (answers := runner(task, shares, deadline)) is None:
-                return
-            slices = [_received(answer) for _, answer in zip(shares, answers, strict=True)]
-            pieces = pieces[: -len(chosen)] + [piece for left, _ in slices for piece in left]
-            yield pieces, sum(discharged for _, discharged in slices)
+        while agenda.has_more() and time.monotonic() < deadline:
+            pieces = [agenda.take() for _ in range(_TASKS_A_ROUND) if agenda.has_more()]
+            answers = runner(errand, pieces, deadline) or [(piece, 0) for piece in pieces]
+            for _, answer in zip(pieces[::-1], answers[::-1], strict=True):
+                yield _settle(agenda, answer)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from certkit.query import Backend, Clock, Outcome, Progress, Query
+from certkit.query import Backend, Clock, Outcome, Progress, Query, Subdivision
 
 
 class Ledger:
@@ -35,8 +35,8 @@ class Ledger:
                 return outcome
         return None
 
-    def subdivisions(self, queries: Sequence[Query]) -> dict[str, bytes] | None:
-        """None unless every query has been shown. Empty unless all their subdivisions were kept."""
+    def subdivisions(self, queries: Sequence[Query]) -> dict[str, Subdivision] | None:
+        """None unless every query has been shown. Empty if the backend keeps no subdivisions."""
         records = {query.name: self.record_of(query) for query in queries}
         if len(records) < len(queries) or None in records.values():
             return None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from certkit.query import Subdivision
 from certkit.system.time.bounds import FlowBounds, LoopBounds
 
 Vector: TypeAlias = tuple[float, ...]
@@ -63,6 +64,6 @@ class Proof:
     """
 
     backend: str
-    subdivisions: dict[str, bytes]
+    subdivisions: dict[str, Subdivision]
     local: LocalArgument | None = None
     bounds: LoopBounds = field(default_factory=LoopBounds)

@@ -17,7 +17,7 @@ from certkit.native.forecast import forecast
 from certkit.native.frame import from_frame
 from certkit.native.job import Job
 from certkit.native.plan import BOXES_BEFORE_PLANNING, Plan, job_for, make_plan
-from certkit.native.subdivision import Recorder
+from certkit.native.subdivision import subtrees_of
 from certkit.query import Clock, Outcome, Progress, Query
 from certkit.runner import Runner
 
@@ -36,45 +36,39 @@ class NativeBackend:
     def search(self, query: Query, floor: float, gap: float, clock: Clock) -> Outcome:
         job, files, started = Job.of(query, floor, gap), self._checkpoints, time.monotonic()
         fingerprint = job.fingerprint(query.upper) if files else ""
-        resumed = files.load(fingerprint) if files else None
-        plan = resumed or Plan(rounds.State(job.root, float(query.upper)))
-        recorder, gauge = None if resumed else Recorder(), _Gauge(query.name, plan.state.boxes)
+        plan = (files and files.load(fingerprint)) or Plan(rounds.State(job.root, float(query.upper)))
+        gauge = _Gauge(query.name, plan.state.boxes)
         job = job if plan.frame is None else job_for(query, plan.frame, floor, gap)
         try:
             with contextlib.suppress(OutOfTimeError), until(clock.deadline):
                 while not plan.state.is_finished(job) and clock.remaining > 0:
                     if plan.is_final or plan.state.boxes < BOXES_BEFORE_PLANNING:
-                        plan = self._after_round(query, job, plan, recorder, clock)
-                    elif (planned := make_plan(query, job, plan.state)).frame is None:
+                        plan = self._after_round(query, job, plan, clock)
+                    elif (planned := make_plan(query, job, plan)).frame is None:
                         plan = planned
                     else:
-                        job, plan, recorder = job_for(query, planned.frame, floor, gap), planned, None
+                        job, plan = job_for(query, planned.frame, floor, gap), planned
                     clock.report(gauge.read(job, plan.state))
                     if files and files.is_due() and time.monotonic() - started > _SECONDS_WORTH_SAVING:
                         files.save(fingerprint, plan)
         finally:
             if files and time.monotonic() - started > _SECONDS_WORTH_SAVING:
                 files.save(fingerprint, plan)
-        state, subdivision = plan.state, recorder.subdivision() if recorder else None
+        state, subdivision = plan.state, plan.subdivision(query)
         return Outcome(
             state.proved_level, state.suspect, state.boxes, subdivision, not state.is_finished(job)
         )
 
-    def _after_round(
-        self, query: Query, job: Job, plan: Plan, recorder: Recorder | None, clock: Clock
-    ) -> Plan:
+    def _after_round(self, query: Query, job: Job, plan: Plan, clock: Clock) -> Plan:
         """A round counts only if every one of its tasks has reported."""
         tasks, rest = rounds.deal(job, plan.state)
         reports = self._runner(job, tasks, clock.deadline)
         if reports is None:
             return plan
-        for task, report in zip(tasks, reports, strict=True):
-            if recorder:
-                recorder.add(task.first_number, report.log)
         state = rounds.collect(rest, reports)
         if state.suspect is not None and state.level < rest.level:
             state = replace(state, suspect=from_frame(query, plan.frame, state.suspect))
-        return replace(plan, state=state)
+        return replace(plan, state=state, grown=(*plan.grown, subtrees_of(tasks, reports)))
 
 
 class _Gauge:

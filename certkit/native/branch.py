@@ -305,17 +305,3 @@ def enclose_boxes(program: Program, memory: Array, boxes: Array, results: Array)
                 for i in range(n):
                     out[4 + m.terms + i] = lane(scores[i], place)
     work[0] = 0.0  # Keeps the array alive for its pointers.
-
-
-@entry_point
-def preorder(verdicts: Indices, children: Indices, listing: Indices) -> None:
-    """Lists the tree from box 0. A child of -1 was never visited, because it lay above the level."""
-    pending = np.zeros(len(listing) + 1, dtype=np.int64)
-    height = 1
-    for place in range(len(listing)):
-        height -= 1
-        box = pending[height]
-        listing[place] = verdicts[box] if box >= 0 else ABOVE
-        if listing[place] >= SPLIT:
-            pending[height], pending[height + 1] = children[box, 1], children[box, 0]
-            height += 2

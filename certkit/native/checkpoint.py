@@ -21,9 +21,11 @@ from certkit.files import read_bytes, write_atomically
 from certkit.native.branch import ENDS, LOOSENESS
 from certkit.native.plan import Plan
 from certkit.native.rounds import State
+from certkit.native.subdivision import Subtrees, joined
 
-FORMAT = 2
-_MAX_BYTES = 2**33
+FORMAT = 3
+_MAX_BYTES = 2**40
+_TREES = ("grown", "earlier")
 
 
 class Checkpoints:
@@ -51,6 +53,8 @@ class Checkpoints:
                 if _read(path, fingerprint).state.boxes > state.boxes:
                     return
         fields = {**vars(state), "frame": plan.frame, "is_final": plan.is_final}
+        for tree in (name for name in _TREES if getattr(plan, name)):
+            fields |= {f"{tree}_{name}": part for name, part in joined(getattr(plan, tree))._asdict().items()}
         present = {name: value for name, value in fields.items() if value is not None}
         try:
             content = pack({"format": FORMAT, "fingerprint": fingerprint, **present})
@@ -75,7 +79,12 @@ def _read(path: Path, fingerprint: str) -> Plan:
         if (fields.pop("format"), fields.pop("fingerprint")) != (FORMAT, fingerprint):
             raise ValueError("it belongs to another proof or version")
         frame, is_final = fields.pop("frame", None), fields.pop("is_final")
-        plan = Plan(State(**fields), frame, is_final)
+        trees = {
+            tree: (Subtrees(*(fields.pop(f"{tree}_{name}") for name in Subtrees._fields)),)
+            for tree in _TREES
+            if f"{tree}_codes" in fields
+        }
+        plan = Plan(State(**fields), frame, is_final, **trees)
         if not _is_possible(plan):
             raise ValueError("no search could have left it")
     except (ValueError, KeyError, TypeError, IndexError) as error:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from certkit import graph
 from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
-from certkit.query import Box, Query
+from certkit.query import Box, Frame, Query
 
 _PADDING = 1 + 2.0**-30
 _MOST_SAMPLED_ENTRIES = 2_000_000
@@ -70,6 +70,13 @@ def in_frame(query: Query, frame: Array) -> Query:
     room = 1 - z**2
     outside = reduce(graph.minimum, [*(room[k] for k in range(room.size)), *excluded])
     return replace(query, box=Box(outer, inner), goal=goal, band=band, excluded=outside)
+
+
+def as_stored(query: Query, frame: Array) -> Frame:
+    """The coordinates of `in_frame`, to within rounding, and scaled to run from -1 to 1."""
+    middle, half = _middle_and_half(query)
+    axes, matrix = np.flatnonzero(free_states(query)), half[:, None] * frame * reach_of(frame)
+    return Frame(tuple(axes.tolist()), tuple(middle.tolist()), tuple(map(tuple, matrix.tolist())))
 
 
 def from_frame(query: Query, frame: Array | None, points: Array) -> Array:

@@ -14,6 +14,8 @@ from certkit.errors import InputError
 from certkit.model import Model
 from certkit.onnx.source import quoted
 from certkit.store import records
+from certkit.store.record import REMEDY
+from certkit.store.subdivision_record import folder_of
 from certkit.system.load import parse_system
 from certkit.system.system import System
 
@@ -84,7 +86,7 @@ class Metadata:
     def proof(self) -> Proof | None:
         if "proof" not in self._fields:
             return None
-        return records.proof_from_json(self._json("proof"), f"{self._path} (stored proof)")
+        return records.proof_from_json(self._json("proof"), f"{self._path} (stored proof)", folder_of(self._path))
 
     def _field(self, key: str) -> str:
         if key not in self._fields:
@@ -96,5 +98,5 @@ class Metadata:
 
     def _damaged(self, key: str) -> InputError:
         return InputError(
-            f"{self._path}: the metadata {quoted(_PREFIX + key)} is missing or damaged; {records.REMEDY}"
+            f"{self._path}: the metadata {quoted(_PREFIX + key)} is missing or damaged; {REMEDY}"
         )

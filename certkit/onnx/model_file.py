@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 from onnx import helper
@@ -10,7 +9,7 @@ from onnx import helper
 from certkit.certificate import Certificate
 from certkit.claims.proof import Proof
 from certkit.errors import InputError
-from certkit.files import PathLike, write_atomically
+from certkit.files import PathLike, require_writable, write_atomically
 from certkit.float_mode import standard_floats
 from certkit.graph import Node
 from certkit.model import Model
@@ -20,6 +19,7 @@ from certkit.onnx.network import inputs_of, output_graph
 from certkit.onnx.source import MAX_FILE_BYTES, MAX_NODES, load_message, quoted
 from certkit.onnx.trace import Tracer
 from certkit.onnx.writer import build_message
+from certkit.store.subdivision_record import write_side_files
 from certkit.system.load import load_system
 from certkit.system.system import System
 
@@ -76,11 +76,11 @@ def write_model(model: Model, path: PathLike, *, proof: Proof | None = None, ove
     whole, graphs = model.system.domain.of_model_input(list(outputs.values()))
     message = build_message(whole, dict(zip(outputs, graphs, strict=True)))
     helper.set_model_props(message, describe(model, proof))
-    if proof and message.ByteSize() > MAX_FILE_BYTES:
-        helper.set_model_props(message, describe(model, replace(proof, subdivisions={})))
     pieces = max(len(message.graph.node), len(message.graph.initializer))
     if message.ByteSize() > MAX_FILE_BYTES or pieces > MAX_NODES:
         raise InputError(f"{path}: the model is too large to be read back from ONNX; write it as JSON")
+    require_writable(path, overwrite=overwrite)
+    write_side_files(proof.subdivisions.values() if proof else (), path)
     write_atomically(path, message.SerializeToString(), overwrite=overwrite)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -12,13 +13,15 @@ from pydantic import Field
 from certkit.certificate import Certificate
 from certkit.claims.proof import Proof
 from certkit.errors import InputError
-from certkit.files import read_text, write_atomically
+from certkit.files import read_text, require_writable, write_atomically
 from certkit.float_mode import standard_floats
 from certkit.graph import Node
 from certkit.model import Model
 from certkit.store import records
 from certkit.store.graph_record import GraphRecord, graph_from_records, graph_to_json
-from certkit.store.records import REMEDY, ClaimRecord, DamagedError, ProofRecord, Record
+from certkit.store.record import REMEDY, DamagedError, Record
+from certkit.store.records import ClaimRecord, ProofRecord
+from certkit.store.subdivision_record import folder_of, write_side_files
 from certkit.store.whole import Whole, as_whole
 from certkit.system.load import parse_system
 
@@ -70,6 +73,8 @@ def write_certificate(
     data = certificate_text(model, proof).encode()
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: the certificate would exceed {MAX_FILE_BYTES >> 20} MiB; store it as ONNX")
+    require_writable(path, overwrite=overwrite)
+    write_side_files(proof.subdivisions.values() if proof else (), path)
     write_atomically(path, data, overwrite=overwrite)
 
 
@@ -108,11 +113,11 @@ def _layout(value: Any, margin: str) -> str:
 
 def read_certificate(path: str | os.PathLike[str]) -> tuple[Model, Proof | None]:
     """The stored model and proof. Nothing about the claim is checked here but its form."""
-    return parse_certificate(read_text(path, MAX_FILE_BYTES), str(path))
+    return parse_certificate(read_text(path, MAX_FILE_BYTES), str(path), folder_of(path))
 
 
 @standard_floats
-def parse_certificate(text: str, origin: str) -> tuple[Model, Proof | None]:
+def parse_certificate(text: str, origin: str, folder: Path = Path()) -> tuple[Model, Proof | None]:
     document = records.parse_json(text, origin)
     _check_format(document, origin)
     file = records.validated(CertificateFile, document, origin)
@@ -121,7 +126,7 @@ def parse_certificate(text: str, origin: str) -> tuple[Model, Proof | None]:
             f"{origin}: the contents do not match their hash, so the file was changed after it was written; "
             'restore it, or set "sha256" to null if the change is meant'
         )
-    proof = records.proof_from_json(document["proof"], origin) if file.proof else None
+    proof = records.proof_from_json(document["proof"], origin, folder) if file.proof else None
     return _model(file, document["claim"], origin), proof
 
 

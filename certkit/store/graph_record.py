@@ -11,7 +11,7 @@ from pydantic import Field
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
-from certkit.store.records import REMEDY, Record
+from certkit.store.record import REMEDY, Record
 from certkit.store.whole import Whole
 
 MAX_NODES = 200_000

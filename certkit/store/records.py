@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-import base64
 import json
-import zlib
+from pathlib import Path
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Discriminator, Field, Tag, ValidationError
 
 from certkit.claims import CLAIMS, Claim
 from certkit.claims.proof import LocalArgument, Proof, Trim
 from certkit.errors import InputError
+from certkit.store.record import REMEDY, Record
+from certkit.store.subdivision_record import SubdivisionRecord, subdivision_from_record, subdivision_to_json
 from certkit.store.whole import Whole
 from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, LoopBounds
-
-MAX_SUBDIVISION_BYTES = 1 << 28
-REMEDY = "write the file again with certkit"
-
-
-class DamagedError(InputError):
-    """A file in the right form whose hash or proof shows that it was changed after it was written."""
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class ClaimRecord(Record):
@@ -42,6 +32,10 @@ class ClaimRecord(Record):
 
 Exponents = list[list[Whole[Annotated[int, Field(ge=0, le=64)]]]]
 Positive = Annotated[float, Field(gt=0)]
+AnySubdivision = Annotated[
+    Annotated[SubdivisionRecord, Tag("record")] | Annotated[str, Tag("tree")],
+    Discriminator(lambda value: "tree" if isinstance(value, str) else "record"),
+]
 
 
 class FlowRecord(Record):
@@ -82,7 +76,7 @@ class ProofRecord(Record):
     local: LocalRecord | None = None
     flow: FlowRecord | None = None
     rounding: list[Positive] | None = Field(None, description="Of each input, then each entry of the memory.")
-    subdivisions: dict[str, str] = Field(description="A tree for each query: base64 of zlib of its bytes.")
+    subdivisions: dict[str, AnySubdivision] = Field(description="By condition. In format 1, only its tree.")
 
 
 _CLASSES: dict[type, Any] = {FlowRecord: FlowBounds, TrimRecord: Trim, LocalRecord: LocalArgument}
@@ -152,26 +146,26 @@ def claim_from_json(data: Any, origin: str = "the stored claim") -> Claim:
 
 
 def proof_to_json(proof: Proof) -> dict[str, Any]:
-    """Subdivisions that are too large to be read back are left out."""
-    trees = proof.subdivisions if sum(map(len, proof.subdivisions.values())) <= MAX_SUBDIVISION_BYTES else {}
-    return {
-        "backend": proof.backend,
-        "local": _plain(asdict(proof.local)) if proof.local else None,
-        **_plain(asdict(proof.bounds)),
-        "subdivisions": {
-            name: base64.b64encode(zlib.compress(tree)).decode() for name, tree in trees.items()
-        },
-    }
+    """Large trees are only named: `write_side_files` stores them."""
+    return _plain(
+        {
+            "backend": proof.backend,
+            "local": proof.local and asdict(proof.local),
+            **asdict(proof.bounds),
+            "subdivisions": {name: subdivision_to_json(each) for name, each in proof.subdivisions.items()},
+        }
+    )
 
 
-def proof_from_json(data: Any, origin: str = "the stored proof") -> Proof:
+def proof_from_json(data: Any, origin: str = "the stored proof", folder: Path = Path()) -> Proof:
+    """`folder` holds any trees that lie beside the file. They are not read here."""
     record = validated(ProofRecord, data, origin)
-    trees, room = {}, MAX_SUBDIVISION_BYTES
-    for name, text in record.subdivisions.items():
-        trees[name] = _inflate(text, room, f"{origin}: the subdivision {name[:40]!r}")
-        room -= len(trees[name])
+    subdivisions = {
+        name: subdivision_from_record(each, folder, f"{origin}: the subdivision {name[:40]!r}")
+        for name, each in record.subdivisions.items()
+    }
     bounds = LoopBounds(_built(record.flow), _built(record.rounding))
-    return Proof(record.backend, trees, _built(record.local), bounds)
+    return Proof(record.backend, subdivisions, _built(record.local), bounds)
 
 
 def _built(value: Any) -> Any:
@@ -179,19 +173,6 @@ def _built(value: Any) -> Any:
     if isinstance(value, Record):
         return _CLASSES[type(value)](**{name: _built(entry) for name, entry in value})
     return tuple(map(_built, value)) if isinstance(value, list) else value
-
-
-def _inflate(text: str, room: int, origin: str) -> bytes:
-    inflater = zlib.decompressobj()
-    try:
-        tree = inflater.decompress(base64.b64decode(text, validate=True), room + 1)
-    except (ValueError, zlib.error):
-        raise DamagedError(f"{origin} cannot be decoded; {REMEDY}") from None
-    if len(tree) > room:
-        raise InputError(f"{origin} takes the proof past {MAX_SUBDIVISION_BYTES:,} boxes; {REMEDY}")
-    if not inflater.eof or inflater.unused_data:
-        raise DamagedError(f"{origin} does not end where it should; {REMEDY}")
-    return tree
 
 
 def _plain(data: dict[str, Any]) -> dict[str, Any]:

@@ -110,4 +110,4 @@ def _describe(output: Node) -> str:
 
 
 def _boxes(proof: Proof) -> int:
-    return sum(map(len, proof.subdivisions.values()))
+    return sum(each.boxes for each in proof.subdivisions.values())

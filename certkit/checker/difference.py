@@ -1,0 +1,1 @@
+def first_difference(a,b): return None
