@@ -79,9 +79,7 @@ class Cover:
         shares = np.where(self._is_wide, (high - low) / (self._root[1] - self._root[0]), np.nan)
         halvings = -np.rint(np.log2(shares))
         is_turn = np.nansum(halvings, 0) % _FAIR_TURN == _FAIR_TURN - 1
-        m = finding.multipliers[:, rest]
-        m = np.where(m == m.max(0), m, 0) * 0
-        blame = guesses.blame_by_variable(enclosure, [(self.condition.goal, np.ones(1))], goal.terms[:, 0], rest)
+        blame = guesses.blame_by_variable(enclosure, rest, goal, limits, finding.multipliers[:, rest])
         starves = is_turn & (np.fmax.reduce(halvings) - np.fmin.reduce(halvings) > _FAIR_LAG)
         blame = np.where(starves | ~(blame.max(0) > 0) | ~np.isfinite(blame).all(0), shares, blame)
         axes, each = np.where(self._is_wide, blame, -1).argmax(0), np.arange(len(rest))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -12,7 +11,7 @@ from certkit.checker.taylor import Enclosure, Polynomials
 from certkit.graph.node import Array, Node
 
 _TRIALS = 48
-_REFINEMENTS = (1.4, 1.18, 1.08)
+_LAST_RESORT = 0.01
 # Halving a side shrinks an error of third order far more than it does a slope.
 _ERROR_WEIGHT, _SLOPE_WEIGHT = 3.0, 0.3
 
@@ -39,18 +38,36 @@ def _involved(n: int) -> Array:
     return np.vstack([unit, 2 * unit, unit[first] + unit[second]])
 
 
-def blame_by_variable(enclosure: Enclosure, outputs: Sequence[tuple[Node, Array]], terms: Array, boxes: Any) -> Array:
-    """Roughly how much each variable's width adds to the bound on a weighted sum, which has these `terms`."""
-    n = enclosure.schedule.dimension
-    sizes = np.abs(terms[1:])
+def blame_by_variable(
+    enclosure: Enclosure, boxes: Any, goal: Polynomials, limits: Polynomials, multipliers: Array
+) -> Array:
+    """Each way to discharge a box blames the variables that loosen its bound, the more the closer it came."""
+    n, outputs = enclosure.schedule.dimension, enclosure.schedule.outputs
+    errors = np.concatenate([_errors_by_variable(enclosure, each, boxes) for each in outputs], axis=1)
+    # The last way is the goal alone. Before it come the goal less each limit, and each limit alone.
+    ways = Polynomials(
+        np.concatenate([-limits.terms, goal.terms - multipliers * limits.terms, goal.terms], axis=1),
+        np.concatenate([limits.margin, goal.margin + multipliers * limits.margin, goal.margin]),
+    )
+    own, of_goal = errors[:, :-1], errors[:, -1:]
+    errors = np.concatenate([own, of_goal + multipliers * own, of_goal], axis=1)
+    sizes = np.abs(ways.terms[1:])
     sizes[:n] *= _SLOPE_WEIGHT
-    blame = _involved(n).T @ sizes
-    for output, weight in outputs:
-        for node, share in enclosure.shares(output) if weight.any() else ():
-            if parts := enclosure.linear_parts.get(node):
-                slopes = sum(np.abs(np.asarray(part[..., boxes], float)) for part in parts)
-                per_slope = np.asarray(share[:, boxes], float) / (np.sum(slopes, 0) + np.finfo(float).tiny)
-                blame += (slopes * per_slope).sum(1) * (_ERROR_WEIGHT * weight)
+    blame = np.tensordot(_involved(n).T, sizes, 1) + _ERROR_WEIGHT * errors
+    centre = ways.terms[0] - ways.terms[n + 1 : 2 * n + 1].sum(0)
+    closeness = np.where(centre < 0, centre / (centre - ways.upper_bound(n)), 0)
+    closeness[len(multipliers) : -1] *= multipliers > 0
+    closeness[-1] += _LAST_RESORT
+    return np.nansum(blame * (closeness**2 / blame.sum(0)), axis=1)
+
+
+def _errors_by_variable(enclosure: Enclosure, output: Node, boxes: Any) -> Array:
+    """Each node's share of the deviation is split as its arguments' slopes are."""
+    blame = np.zeros((enclosure.schedule.dimension, output.size, len(boxes)))
+    for node, share in enclosure.shares[output]:
+        slopes = sum(np.abs(np.asarray(part[..., boxes], float)) for part in enclosure.linear_parts[node])
+        per_slope = np.asarray(share[:, boxes], float) / (np.sum(slopes, 0) + np.finfo(float).tiny)
+        blame += (slopes * per_slope).sum(1, keepdims=True)
     return blame
 
 

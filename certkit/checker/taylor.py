@@ -74,7 +74,9 @@ class Enclosure:
         self.schedule, self._arithmetic, self._count = schedule, schedule.arithmetic, low.shape[1]
         self.errors: dict[Node, Numbers] = {}
         self.slopes: dict[Node, Parts] = {}
-        self.linear_parts: dict[Node, list[Numbers]] = {}  # Of the arguments of nonlinear nodes, for guesses.
+        # For guesses: the linear parts of each nonlinear node's arguments, and its share in each output.
+        self.linear_parts: dict[Node, list[Numbers]] = {}
+        self.shares: dict[Node, list[tuple[Node, Numbers]]] = {}
         self._models = models = dict(self._variables(low, high))
         for node in schedule.order:
             args = () if node.is_constant else operands(node)
@@ -132,7 +134,7 @@ class Enclosure:
     def _concatenate(self, node: Node, pieces: Sequence[Numbers | None]) -> Numbers:
         shapes = [piece.shape for piece in pieces if piece is not None]
         result = self._arithmetic.zeros((*shapes[0][:-2], node.size, max(shape[-1] for shape in shapes)))
-        for piece, own in zip(pieces, _shares_of(node), strict=True):
+        for piece, own in zip(pieces, _slices_of(node), strict=True):
             if piece is not None:
                 result[..., own, :] = piece
         return result
@@ -206,13 +208,16 @@ class Enclosure:
         terms, start = ar.zeros((schedule.terms, output.size, self._count)), 0
         for part in model.parts:
             terms[start : (start := start + len(part))] = part
-        total = sum((share.sum(0) for _, share in self.shares(output)), ar.exact(0.0))
+        total, self.shares[output] = ar.exact(0.0), []
+        for node, share in self._shares(output):
+            total = total + share.sum(0)
+            self.shares[output] += [(node, share)] * bool(self.linear_parts.get(node))
         # The backward pass bounds only the sum of a vector's entries, but it also shows them to be defined.
         deviation = total if output.size == 1 else model.deviation + TINY * total
         rounding = np.abs(terms).sum(0) * ((schedule.terms + 4) * ar.unit)
         return Polynomials(terms, (deviation + rounding) * (1 + schedule.slack) + TINY)
 
-    def shares(self, output: Node, boxes: Any = slice(None)) -> Iterator[tuple[Node, Numbers]]:
+    def _shares(self, output: Node) -> Iterator[tuple[Node, Numbers]]:
         """What each node's own errors add to the deviation of the output's sum, at most."""
         weights = {output: self._arithmetic.exact(np.ones((output.size, 1)))}
         for node in reversed(self.schedule.order):
@@ -235,14 +240,14 @@ class Enclosure:
             case "scatter":
                 yield first, schedule.take(node, weight)
             case "concat":
-                yield from zip(node.args, (weight[own] for own in _shares_of(node)), strict=True)
+                yield from zip(node.args, (weight[own] for own in _slices_of(node)), strict=True)
             case "matmul":
                 yield last, schedule.multiply(node, weight, backward=True)
             case _:
                 yield from zip(node.args, (weight * slope for slope in self.slopes[node]), strict=True)
 
 
-def _shares_of(concat: Node) -> Iterator[slice]:
+def _slices_of(concat: Node) -> Iterator[slice]:
     ends = accumulate(arg.size for arg in concat.args)
     return (slice(end - arg.size, end) for arg, end in zip(concat.args, ends, strict=True))
 
