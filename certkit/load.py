@@ -63,7 +63,8 @@ def save_model(
 ) -> None:
     """Stores `model`, its claim and any `proof` at `path`, which must be new unless `overwrite`.
 
-    The file is ONNX if `as_onnx`, or by default if the name says so, and else JSON.
+    The file is ONNX if `as_onnx`, or by default if the name says so, and else JSON. A proof's large trees go
+    into files beside it, whose names end in .proof.
 
     >>> certkit.save_model(model, None, "model.json")
     """

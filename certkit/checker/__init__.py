@@ -1,4 +1,4 @@
-"""Replays a proof in Arb's ball arithmetic. With the prover it shares only the file readers and `Node`.
+"""Replays a proof. With the verifier it shares only the file readers and `Node`.
 
-Read in this order: conditions, cover, primitives, functions, balls, taylor, zeros, replay, workers, check.
+docs/certificates.md says in which order to read it, and which files no acceptance relies on.
 """

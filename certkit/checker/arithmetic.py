@@ -53,7 +53,10 @@ class Arithmetic(ABC):
 
     @abstractmethod
     def values(self, name: str, p: Fraction | None, x: Numbers, radius: Numbers) -> tuple[Numbers, Numbers]:
-        """A function's values, and bounds on their errors. `radius` only hints at the accuracy needed."""
+        """A function's values, and bounds on the errors of finite ones.
+
+        `radius` hints at the accuracy needed.
+        """
 
     def minimum(self, a: Any, b: Any) -> Numbers:
         return -self.maximum(-a, -b)

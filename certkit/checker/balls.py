@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from flint import arb, arb_mat, ctx, fmpq
 from numpy.typing import NDArray
 
 from certkit.checker.functions import FUNCTIONS, ZERO, Ball, UndefinedError
-from certkit.graph.node import Node, topological
+from certkit.graph.node import Node, as_matrix, topological
 
 Balls: TypeAlias = NDArray[Any]
 
@@ -36,44 +35,22 @@ def vector(entries: Iterable[Ball]) -> Balls:
     return np.fromiter(entries, dtype=object)
 
 
-@lru_cache(maxsize=256)
-def _matrix(weights: Node, rows: int, transposed: bool, absolute: bool) -> Any:
-    values = np.abs(weights.data) if absolute else weights.data
-    matrix = arb_mat(rows, weights.size // rows, values.tolist())
-    return matrix.transpose() if transposed else matrix
-
-
-def times_matrix(rows: Balls, node: Node, *, backward: bool = False, absolute: bool = False) -> Balls:
-    """A matmul node's matrix, or `backward` its transpose, times each vector along the last axis."""
-    weights, argument = node.args
-    matrix = _matrix(weights, argument.size if node.data else node.size, node.data == backward, absolute)
-    product = arb_mat(rows.size // rows.shape[-1], rows.shape[-1], rows.ravel().tolist()) * matrix
-    return vector(product.entries()).reshape(*rows.shape[:-1], -1)
-
-
-def scatter(rows: Balls, indices: Sequence[int], size: int) -> Balls:
-    """The transpose of `take`."""
-    result = np.full((*rows.shape[:-1], size), ZERO, dtype=object)
-    for place, index in enumerate(indices):
-        result[..., index] += rows[..., place]
-    return result
-
-
 def linear(node: Node, args: Sequence[Balls]) -> Balls:
-    """A linear primitive, applied along the last axis."""
     match node.op:
         case "add":
             return args[0] + args[1]
         case "sub":
             return args[0] - args[1]
         case "take":
-            return args[0].take(node.data, axis=-1)
+            return args[0].take(node.data)
         case "scatter":
-            return scatter(args[0], node.data, node.size)
+            np.add.at(sums := vector([ZERO] * node.size), list(node.data), args[0])
+            return sums
         case "concat":
-            return np.concatenate(args, axis=-1)
+            return np.concatenate(args)
         case "matmul":
-            return times_matrix(args[0], node)
+            matrix = arb_mat(as_matrix(node, node.args[0].data).tolist())
+            return vector((matrix * arb_mat(len(args[0]), 1, args[0].tolist())).entries())
     raise ValueError(f"{node.op} is not a primitive")
 
 

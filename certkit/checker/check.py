@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from certkit.checker.cover import Cover
 from certkit.checker.difference import first_difference
+from certkit.checker.duration import cores
 from certkit.checker.rejection import RejectedError
 from certkit.checker.replay import Agenda, Replay
 from certkit.checker.workers import Errand, Slice, alone, in_parallel, on_cluster
@@ -81,8 +82,8 @@ def check(
     """Replays `certificate`: a file, or a model with its claim and a proof, exactly as they would be stored.
 
     It is rejected if it is about another plant than any `system` given. With `arb`, all arithmetic is Arb's,
-    which is hundreds of times slower. It uses up to `workers` processes, or the Dask cluster at `scheduler`, for up to `timeout` seconds, and
-    calls `progress` with each `Progress`.
+    which is hundreds of times slower. It uses up to `workers` processes, or the Dask cluster at `scheduler`,
+    for up to `timeout` seconds, and calls `progress` with each `Progress`.
 
     >>> certkit.check("run/certificate.json").accepted
     True
@@ -95,38 +96,41 @@ def check(
     plant, deadline = None if system is None else load_system(system), start + timeout
     try:
         text, model, proof = _read(certificate)
-        if plant and (difference := first_difference(model.system, plant)):
+        if plant and (difference := first_difference(model, plant)):
             raise RejectedError(f"the certificate is about another system: {difference}")
         replay = Replay(model, proof, arb)
-        agenda, gauge = Agenda(replay.covers), _Gauge(replay.covers)
+        agenda, tally = Agenda(replay.covers), _Tally(replay.covers)
         if all(time.monotonic() < deadline for cover in replay.covers for _ in cover.inspect()):
-            slices = _slices(replay, agenda, Errand(text, arb), workers or _cores(), scheduler, deadline)
+            slices = _slices(replay, agenda, Errand(text, arb), workers or cores(), scheduler, deadline)
             with closing(slices):
                 for piece, discharged in slices:
                     boxes += discharged
                     if progress:
-                        progress(gauge.read(piece.condition, discharged))
+                        progress(tally.read(piece.condition, discharged))
         is_finished = not agenda.has_more()
     except (RejectedError, DamagedError) as error:
         return Verdict("rejected", str(error), model, boxes, time.monotonic() - start)
     seconds = time.monotonic() - start
     if not is_finished:
         return Verdict("unknown", f"out of time after {timeout:g} s; raise --timeout", model, boxes, seconds)
-    return Verdict("accepted", f"every condition holds, in {replay.arithmetic.words}", model, boxes, seconds)
+    reason = f"every condition holds, in {replay.arithmetic.words}" + "; the system is the one given" * bool(
+        plant
+    )
+    return Verdict("accepted", reason, model, boxes, seconds)
 
 
 def _read(certificate: PathLike | tuple[Model, Proof]) -> tuple[str, Model, Proof]:
     """Everything is read from one text, which workers get too. Only large trees come from elsewhere."""
-    remedy, given = "give a file, or the pair (model, proof)", None
+    remedy = "give a file, or the pair (model, proof)"
+    given: tuple[Model, Proof | None] | None
     if isinstance(certificate, tuple):
         for part, expected in zip_longest(certificate, (Model, Proof | None), fillvalue=Model):
             require_type(part, expected, "a part of the certificate", remedy)
         origin, folder, given = "the model", Path(), certificate
     else:
         require_type(certificate, str | os.PathLike, "the certificate", remedy)
-        origin, folder = str(certificate), folder_of(certificate)
-    if not (isinstance(certificate, tuple) or is_json(certificate)):
-        given = load_with_proof(certificate)
+        origin, folder = os.fspath(certificate), folder_of(certificate)
+        given = None if is_json(certificate) else load_with_proof(certificate)
     text = certificate_text(*given) if given else read_text(origin, MAX_FILE_BYTES)
     model, proof = parse_certificate(text, origin, folder)
     if not (model.certificate and model.claim and proof):
@@ -146,12 +150,14 @@ def _slices(
     if scheduler is not None:
         yield from on_cluster(errand, agenda, scheduler, deadline)
         return
-    yield from alone(replay, agenda, deadline if workers == 1 else min(deadline, time.monotonic() + SECONDS_ALONE))
+    yield from alone(
+        replay, agenda, deadline if workers == 1 else min(deadline, time.monotonic() + SECONDS_ALONE)
+    )
     if agenda.has_more() and time.monotonic() < deadline:
         yield from in_parallel(errand, agenda, workers, deadline)
 
 
-class _Gauge:
+class _Tally:
     """Counts each condition's boxes against the leaves of its stored tree."""
 
     def __init__(self, covers: list[Cover]) -> None:
@@ -162,9 +168,3 @@ class _Gauge:
         self._counts[condition] += discharged
         share = 2 * self._counts[condition] / (cover.subdivision.boxes + 1)
         return Progress(cover.condition.name, sum(self._counts), share if share <= 1 else None)
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("CERTKIT_THREADS", "")
-    return max(1, min(cores, int(limit))) if limit.isdecimal() else cores

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certkit.checker import guesses, trees
 from certkit.checker.arithmetic import Arithmetic
@@ -42,9 +43,9 @@ class Cover:
         self.condition, self.subdivision, self._names = condition, subdivision, names
         self._root = box_around(condition.middle, condition.half)
         self._is_wide = np.array([[not half.is_zero()] for half in condition.half])
-        self._whole = Schedule(arithmetic, condition.variables, [*condition.where, condition.goal])
+        self.schedule = Schedule(arithmetic, condition.variables, [*condition.where, condition.goal])
         self._limits = Schedule(arithmetic, condition.variables, condition.where)
-        self.batch = boxes_a_batch(self._whole)
+        self.batch = boxes_a_batch(self.schedule)
 
     def inspect(self) -> Iterator[object]:
         """Reads the tree through, so that a damaged one is rejected before any long work."""
@@ -55,23 +56,21 @@ class Cover:
 
     def refine(self, boxes: Array) -> tuple[Array, int]:
         """What remains to be shown of `boxes`, the most suspect last, and how many were discharged."""
-        count, condition = np.count_nonzero(~self._is_trial(boxes)), self.condition
-        if self._limits.entries <= _SCREENING_SHARE * self._whole.entries:
+        is_point = (boxes[0] == boxes[1]).all(0) & self._is_wide.any()  # Those are not counted.
+        count, condition = int(np.count_nonzero(~is_point)), self.condition
+        if self._limits.entries <= _SCREENING_SHARE * self.schedule.entries:
             limits = limits_of(condition, Enclosure(self._limits, *boxes))
             boxes = boxes[..., ~lie_outside(limits, len(self._names))]
         if not boxes.size:
             return boxes, count
-        enclosure = Enclosure(self._whole, *boxes)
+        enclosure = Enclosure(self.schedule, *boxes)
         finding = examine(condition, enclosure)
         rest = np.flatnonzero(~finding.shown)
         if not len(rest):
             return boxes[..., rest], count
         return self._cut(boxes[..., rest], enclosure, finding, rest), count - len(rest)
 
-    def _is_trial(self, boxes: Array) -> Array:
-        return (boxes[0] == boxes[1]).all(0) & self._is_wide.any()
-
-    def _cut(self, boxes: Array, enclosure: Enclosure, finding: Finding, rest: Array) -> Array:
+    def _cut(self, boxes: Array, enclosure: Enclosure, finding: Finding, rest: NDArray[np.intp]) -> Array:
         """Both halves of each box, and points of them as further boxes: a false claim soon fails at one."""
         (low, high), n = boxes, len(self._names)
         goal, limits = (guesses.in_doubles(each, rest) for each in (finding.goal, finding.limits))

@@ -1,1 +1,119 @@
-def first_difference(a,b): return None
+"""Whether two system files describe one plant, whatever their comments, order and intermediate names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from certkit.graph.node import Node, apply, concat, entry_of, topological, variable
+from certkit.model import Model
+from certkit.system.document import read_document
+from certkit.system.system import System
+
+# No claim rests on these. Any other field of a system is compared, so a new one cannot be forgotten.
+_IGNORED = {"name", "text", "description", "cost", "simulation", "nominal_uses", "unit", "written"}
+_MOST_LISTED = 3
+_FORMULA = "the controller, which is not your formula (leave out [policy] to compare the plants alone)"
+
+
+def first_difference(model: Model, other: System) -> str | None:
+    """Between the model's system and `other`. Expressions match if they differ only by swapped operands."""
+    stored, given = _Facts(model.system), _Facts(other)
+    ours, theirs = dict(stored.of_plant()), dict(given.of_plant())
+    if other.policy.formula:
+        limits = concat(axis.low for axis in other.inputs), concat(axis.high for axis in other.inputs)
+        ours[_FORMULA] = stored.by_input(model.controller)
+        theirs[_FORMULA] = given.by_input(apply("clip", other.policy.formula, *limits))
+    elif other.policy.is_given:
+        ours["[policy]"], theirs["[policy]"] = stored.plain(model.system.policy), given.plain(other.policy)
+    labels = (label for label in ours | theirs if ours.get(label) != theirs.get(label))
+    if (label := next(labels, None)) is None:
+        return None
+    here, there = (dict(_entries(read_document(each.text), "")) for each in (model.system, other))
+    changes = [
+        f"{key} is {here.get(key, 'missing'):.60} in the certificate and "
+        f"{there.get(key, 'missing'):.60} in yours"
+        for key in here | there
+        if "".join(here.get(key, "").split()) != "".join(there.get(key, "").split())
+    ]
+    return "; ".join([f"they differ in {label}", *changes[:_MOST_LISTED]])
+
+
+def _entries(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _entries(value, f"{prefix}{key}.") if prefix or key not in _IGNORED else ()
+        elif key not in _IGNORED or prefix.count(".") == 1:
+            yield prefix + key, _spelt(value)
+
+
+def _spelt(value: Any) -> str:
+    return f"[{', '.join(map(_spelt, value))}]" if isinstance(value, list) else str(value)
+
+
+class _Facts:
+    """A system's parts, in which each state, input and uncertain quantity is known by its name alone."""
+
+    def __init__(self, system: System) -> None:
+        self._system, self._states = system, [axis.name for axis in system.states]
+        groups = {"x": system.states, "u": system.inputs, "w": system.uncertain}
+        self._named = {
+            variable(letter, len(axes)): concat(variable(f"named {axis.name}", 1) for axis in axes)
+            for letter, axes in groups.items()
+            if axes
+        }
+
+    def of_plant(self) -> Iterator[tuple[str, Any]]:
+        system, states = self._system, self._states
+        rest = {field.name: getattr(system, field.name) for field in fields(system)}
+        for group, noun in (("states", "state"), ("inputs", "input"), ("uncertain", "uncertain quantity")):
+            yield from ((f"the {noun} {axis.name}", self.plain(axis)) for axis in rest.pop(group))
+        yield from ((f"the {key}", self.plain(rest.pop(key))) for key in ("time", "delay", "arithmetic"))
+        inputs = [axis.name for axis in system.inputs]
+        for key, words, names in (
+            ("dynamics", "the dynamics of", states),
+            ("memory", "the next value of", states[system.dynamics.size :]),
+            ("sensors", "the sensor for", states),
+            ("equilibrium_state", "the equilibrium of", states),
+            ("equilibrium_input", "the equilibrium of", inputs),
+            ("equilibrium_shift", "how the equilibrium moves in", states + inputs),
+        ):
+            yield from (
+                (f"{words} {n}", entry)
+                for n, entry in zip(names, self.plain(rest.pop(key)) or (), strict=False)
+            )
+        yield "[require]", self.plain(rest.pop("require"))
+        for key in sorted(rest.keys() - _IGNORED - {"policy"}):
+            yield key, (value := self.plain(rest[key])) and (value, states, inputs)
+
+    def by_input(self, vector: Node | None) -> dict[str, Any]:
+        entries = zip(self._system.inputs, self.plain(vector) or (), strict=False)
+        return {axis.name: entry for axis, entry in entries}
+
+    def plain(self, value: Any) -> Any:
+        """Something that `==` compares. A table by number is one by state."""
+        if isinstance(value, Node):
+            return self._entries(value)
+        if is_dataclass(value):
+            kept = (field.name for field in fields(value) if field.name not in _IGNORED)
+            return type(value), {name: self.plain(getattr(value, name)) for name in kept}
+        if isinstance(value, Mapping):
+            return {self._states[k] if isinstance(k, int) else k: self.plain(v) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [*map(self.plain, value)]
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    def _entries(self, output: Node) -> list[Any]:
+        """Equal nodes are one object. A clip, as of a controller, is taken entry by entry."""
+        if output.op == "clip":
+            return [*zip(*map(self._entries, output.args), strict=True)]
+        new = dict(self._named)
+        for node in (each for each in topological([output]) if each not in new):
+            args = [new[arg] for arg in node.args]
+            if node.op == "take":
+                new[node] = concat(entry_of(args[0], k) for k in node.data)
+            else:
+                args = sorted(args, key=id) if node.op in ("add", "mul") else args
+                new[node] = Node(node.op, tuple(args), node.size, node.data)
+        return [entry_of(new[output], k) for k in range(output.size)]

@@ -34,7 +34,7 @@ def limits_of(condition: Condition, enclosure: Enclosure) -> Polynomials:
 
 
 def lie_outside(limits: Polynomials, n: int) -> Mask:
-    return (Polynomials(-limits.terms, limits.margin).upper_bound(n) < 0).any(0)
+    return np.logical_or.reduce(Polynomials(-limits.terms, limits.margin).upper_bound(n) < 0)
 
 
 def examine(condition: Condition, enclosure: Enclosure) -> Finding:
@@ -45,7 +45,9 @@ def examine(condition: Condition, enclosure: Enclosure) -> Finding:
     rest = np.flatnonzero(~shown & (limits.margin[-1] < math.inf))
     which, places = np.nonzero(~(Polynomials(*(part[..., rest] for part in limits)).upper_bound(n) < 0))
     boxes, multipliers = rest[places], np.zeros(limits.margin.shape)
-    goals, active = (Polynomials(*(part[..., k, boxes] for part in p)) for p, k in ((goal, 0), (limits, which)))
+    goals, active = (
+        Polynomials(*(part[..., k, boxes] for part in p)) for p, k in ((goal, 0), (limits, which))
+    )
     multipliers[which, boxes] = guesses.multipliers(goals, active, n)
     m = np.abs(enclosure.schedule.arithmetic.exact(multipliers[which, boxes]))
     combined = Polynomials(goals.terms - m * active.terms, goals.margin + m * active.margin)

@@ -24,7 +24,7 @@ from certkit.graph.node import Array
 
 UNIT = 2.0**-52  # Twice the relative error of a rounding, which also pays for products of such errors.
 _DEGREE, _CELL_BITS = 7, 46  # Doubles that differ only in their last 46 bits share a cell: 64 an octave.
-_MOST_FACTORS = 64
+_MOST_FACTORS, _LARGE_BLOCK = 64, 31 << 20
 # A value is left to Arb if its cell errs by more than these shares of the value, and of the radius cubed.
 _SHARE_OF_VALUE, _SHARE_OF_CUBE = 2.0**-40, 2.0**-16
 
@@ -49,6 +49,8 @@ class Doubles(Arithmetic):
 
     def __init__(self) -> None:
         self._table = lru_cache(maxsize=32)(TaylorTable)
+        # Once it has freed a block this large, glibc reuses smaller ones, and spares a third of the time.
+        np.empty(_LARGE_BLOCK, np.uint8)
 
     def exact(self, doubles: Any) -> Array:
         return np.asarray(doubles, float)
@@ -73,7 +75,7 @@ class Doubles(Arithmetic):
 
     def values(self, name: str, p: Fraction | None, x: Array, radius: Array) -> tuple[Array, Array]:
         if not FUNCTIONS[name].fifth:
-            return np.maximum(x, 0.0) if name == "relu" else (x > 0) * 1.0, np.zeros((1, 1, 1))
+            return np.maximum(x, 0.0) if name == "relu" else (x > 0).astype(float), np.zeros((1, 1, 1))
         if p and name == "power" and p.denominator == 1 and abs(p) <= _MOST_FACTORS:
             values = math.prod([x if p > 0 else 1 / x] * int(abs(p)), start=np.ones(1))
             return values, np.abs(values) * float(2 * abs(p) * UNIT) + TINY

@@ -5,7 +5,6 @@ A comparison of Arb balls is true only if it holds for all their members, so NaN
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -52,7 +51,8 @@ class Curve:
 
 
 def _power_fifth(x: Stretch, p: Fraction) -> tuple[Any, Any]:
-    factor = math.ceil(abs(math.prod(p - k for k in range(5))) * 1024) / 1024 * (1 + 2.0**-40)
+    exact = abs(p * (p - 1) * (p - 2) * (p - 3) * (p - 4))
+    factor = float(exact) * (1 + 2.0**-40) + 2.0**-40 if exact else 0.0
     return factor * x.most, x.far if p >= 5 or not factor else x.near
 
 

@@ -36,9 +36,8 @@ class Fit(NamedTuple):
 def peak(linear: Numbers, square: Numbers) -> Numbers:
     """The most of linear t + square (2 t^2 - 1), from t = -1 to 1. It is at an end, or at the vertex."""
     size = np.abs(linear)
-    at_vertex = (square < 0) & ~(size + 4 * square > 0)
-    at_an_end = size + np.where(size + 4 * square >= 0, square, np.abs(square))
-    return np.where(at_vertex, -square - size * (size / square * 0.125), at_an_end)
+    otherwise = np.where(square < 0, -square - size * (size / square * 0.125), size + np.abs(square))
+    return np.where(size + 4 * square > 0, size + square, otherwise)
 
 
 class Fitter:

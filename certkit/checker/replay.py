@@ -58,7 +58,9 @@ class Replay:
                     require(condition.name in stored or not stored, hole)
                     cuts = stored.get(condition.name, _UNCUT)
                     self.covers.append(METHODS[cuts.method](condition, cuts, self.arithmetic, names))
-                self.covers += (Cover(each, _UNCUT, self.arithmetic, names) for each in theorem.requirements())
+                self.covers += (
+                    Cover(each, _UNCUT, self.arithmetic, names) for each in theorem.requirements()
+                )
         except UndefinedError:
             raise RejectedError(
                 "the box, a requirement, or the closed loop at the equilibrium is not defined"
@@ -82,7 +84,10 @@ class Agenda:
     def __init__(self, covers: list[Cover]) -> None:
         self._covers, self._stack = covers, list[Piece]()
         self._unread: Iterator[Piece] = (
-            Piece(number, boxes) for number, cover in enumerate(covers) for boxes in cover.leaves() if boxes.size
+            Piece(number, boxes)
+            for number, cover in enumerate(covers)
+            for boxes in cover.leaves()
+            if boxes.size
         )
 
     def put(self, piece: Piece) -> None:

@@ -54,7 +54,9 @@ class Schedule:
         """By a matmul node's matrix, or `backward` by its transpose."""
         if (key := (node, backward, absolute)) not in self._matrices:
             matrix = as_matrix(node, np.abs(node.args[0].data) if absolute else node.args[0].data)
-            self._matrices[key] = self.arithmetic.matrix(self.arithmetic.exact(matrix.T if backward else matrix))
+            self._matrices[key] = self.arithmetic.matrix(
+                self.arithmetic.exact(matrix.T if backward else matrix)
+            )
         return self.arithmetic.times(self._matrices[key], rows)
 
     def take(self, node: Node, rows: Numbers) -> Numbers:

@@ -37,5 +37,7 @@ def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
 def boxes_a_batch(schedule: Schedule) -> int:
     """Enough to outweigh Python's own time, and few enough for the processor's cache and for memory."""
     mean_size = schedule.terms * schedule.entries / max(len(schedule.order) - len(schedule.constants), 1)
-    fitting = min(_NUMBERS_A_NODE / (mean_size + 1), _NUMBERS_A_BATCH / (schedule.terms * schedule.entries + 1))
+    fitting = min(
+        _NUMBERS_A_NODE / (mean_size + 1), _NUMBERS_A_BATCH / (schedule.terms * schedule.entries + 1)
+    )
     return max(1, min(int(fitting), schedule.arithmetic.most_boxes))

@@ -117,9 +117,14 @@ class Enclosure:
                 return TaylorModel(tuple(map(join, parts)), *sizes)
             case "scatter":
                 add = partial(schedule.scatter, node, size=node.size)
-                return self._rounded(node, map(add, a.parts), add(a.magnitude), len(node.data), add(a.deviation))
+                return self._rounded(
+                    node, map(add, a.parts), add(a.magnitude), len(node.data), add(a.deviation)
+                )
             case "matmul":
-                times, bound = partial(schedule.multiply, node), partial(schedule.multiply, node, absolute=True)
+                times, bound = (
+                    partial(schedule.multiply, node),
+                    partial(schedule.multiply, node, absolute=True),
+                )
                 steps = node.args[1].size + 1
                 return self._rounded(node, map(times, a.parts), bound(a.magnitude), steps, bound(a.deviation))
             case "add" | "sub":

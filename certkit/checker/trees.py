@@ -19,7 +19,9 @@ from certkit.store.subdivision_record import unpacked
 MAX_HALVINGS = 100  # A variable, on average.
 
 
-def walk(subdivision: Subdivision, dimension: int, name: str) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+def walk(
+    subdivision: Subdivision, dimension: int, name: str
+) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
     """In pieces: each box's cut, negative for a leaf; and how many boxes wait before it, itself included."""
     waiting, what = 1, f"the subdivision for {name}"
     for piece in unpacked(subdivision, what):
@@ -45,7 +47,7 @@ def leaves(subdivision: Subdivision, root: Array, name: str) -> Iterator[Array]:
         starts = order[np.append(True, ~same)]
         first[heights[starts]] = starts
         levels = np.arange(1, boxes.shape[2] + 1)
-        places, found, kept, kept_levels = first[levels], [], [], []
+        places, found, kept, kept_levels = first[levels], list[Array](), [], []
         while len(places):
             require(len(found) <= MAX_HALVINGS * dimension, f"the subdivision for {name} is too deep")
             later, cut = places == end, cuts[np.minimum(places, end - 1)]

@@ -86,7 +86,9 @@ class Metadata:
     def proof(self) -> Proof | None:
         if "proof" not in self._fields:
             return None
-        return records.proof_from_json(self._json("proof"), f"{self._path} (stored proof)", folder_of(self._path))
+        return records.proof_from_json(
+            self._json("proof"), f"{self._path} (stored proof)", folder_of(self._path)
+        )
 
     def _field(self, key: str) -> str:
         if key not in self._fields:

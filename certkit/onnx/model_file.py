@@ -80,7 +80,7 @@ def write_model(model: Model, path: PathLike, *, proof: Proof | None = None, ove
     if message.ByteSize() > MAX_FILE_BYTES or pieces > MAX_NODES:
         raise InputError(f"{path}: the model is too large to be read back from ONNX; write it as JSON")
     require_writable(path, overwrite=overwrite)
-    write_side_files(proof.subdivisions.values() if proof else (), path)
+    write_side_files(proof, path)
     write_atomically(path, message.SerializeToString(), overwrite=overwrite)
 
 

@@ -74,7 +74,7 @@ def write_certificate(
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: the certificate would exceed {MAX_FILE_BYTES >> 20} MiB; store it as ONNX")
     require_writable(path, overwrite=overwrite)
-    write_side_files(proof.subdivisions.values() if proof else (), path)
+    write_side_files(proof, path)
     write_atomically(path, data, overwrite=overwrite)
 
 

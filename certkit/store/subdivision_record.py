@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from certkit.claims.proof import Proof
 from certkit.errors import InputError
 from certkit.files import PathLike, write_atomically
 from certkit.query import SPLIT, Frame, Subdivision
@@ -20,7 +21,7 @@ from certkit.store.record import REMEDY, DamagedError, Record
 from certkit.store.whole import Whole
 
 MAX_BOXES = 1 << 40
-MAX_INLINE_BYTES = 1 << 20
+MAX_INLINE_BYTES = 1 << 18
 SUFFIX = ".proof"
 _MAX_UNCOUNTED_BOXES = 1 << 28
 _MOST_BOXES_A_BYTE = 1032  # No zlib stream holds more.
@@ -91,14 +92,16 @@ def folder_of(certificate: PathLike) -> Path:
     return Path(os.path.realpath(certificate) if os.path.islink(certificate) else certificate).parent
 
 
-def side_files(subdivisions: Iterable[Subdivision], certificate: PathLike) -> dict[Path, Subdivision]:
+def side_files(proof: Proof | None, certificate: PathLike) -> dict[Path, Subdivision]:
+    """Those that a certificate at this path has."""
+    subdivisions = proof.subdivisions.values() if proof else ()
     files = ((_side_file(each, folder_of(certificate)), each) for each in subdivisions)
     return {file.path: each for file, each in files if file}
 
 
-def write_side_files(subdivisions: Iterable[Subdivision], certificate: PathLike) -> None:
+def write_side_files(proof: Proof | None, certificate: PathLike) -> None:
     """Before the certificate, which is then never without them. One of that name has the same content."""
-    for path, subdivision in side_files(subdivisions, certificate).items():
+    for path, subdivision in side_files(proof, certificate).items():
         write_atomically(path, subdivision.packed, overwrite=True)
 
 
@@ -117,8 +120,9 @@ def subdivision_from_record(record: SubdivisionRecord | str, folder: Path, what:
         return Subdivision(packed, sum(map(len, _inflated(packed, _MAX_UNCOUNTED_BOXES, what))))
     if (record.tree is None) == (record.sha256 is None):
         raise InputError(f"{what} needs either a tree or the hash of one; {REMEDY}")
-    stored = record.frame
-    frame = stored and Frame(tuple(stored.axes), tuple(stored.origin), tuple(map(tuple, stored.matrix)))
+    frame = None
+    if stored := record.frame:
+        frame = Frame(tuple(stored.axes), tuple(stored.origin), tuple(map(tuple, stored.matrix)))
     if record.sha256:
         return Subdivision(SideFile(folder, record.sha256), record.boxes, frame, record.method)
     if record.boxes > _MOST_BOXES_A_BYTE * len(data := _decoded(record.tree or "", what)):

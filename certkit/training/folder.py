@@ -27,7 +27,8 @@ from certkit.graph import Array
 from certkit.onnx.model_file import write_model
 from certkit.result import Result
 from certkit.search.counterexample_store import StoredCounterexample
-from certkit.store.certificate_file import write_certificate
+from certkit.store.certificate_file import read_certificate, write_certificate
+from certkit.store.subdivision_record import SUFFIX, side_files
 from certkit.training.history import RoundRecord
 
 MAX_CHECKPOINT_BYTES = 2**30
@@ -75,6 +76,18 @@ class RunFolder:
         self._files = (self.checkpoint, self.record, self.model, self.certificate)
         self._draft, self._saved = self.path / ".saving", self.path / ".saved"
 
+    @property
+    def results(self) -> list[Path]:
+        """The best round's files, with the large trees of its proof."""
+        files = [file for file in (self.model, self.certificate) if file.exists()]
+        return [*files, *filter(Path.exists, self._trees())]
+
+    def _trees(self) -> list[Path]:
+        """Those that the certificate names, if there is one to read."""
+        with suppress(InputError):
+            return list(side_files(read_certificate(self.certificate)[1], self.certificate))
+        return []
+
     @contextmanager
     def claim(self, *, resume: bool) -> Iterator[None]:
         """Keeps other runs out. The folder must hold a run to `resume`, and otherwise no file of one."""
@@ -109,7 +122,7 @@ class RunFolder:
             write_atomically(draft.record, texts[_RECORD])
             if best:
                 model = replace(best.model, claim=best.claim)
-                write_model(model, draft.model)
+                write_model(model, draft.model, proof=best.proof)
                 if best.claim:
                     write_certificate(model, best.proof, draft.certificate)
             with _writing_to(self.path):
@@ -128,10 +141,13 @@ class RunFolder:
             if not self._saved.exists():
                 return
             # What is outdated goes first, so the folder never shows files of two rounds.
+            outdated = self._trees() if saved.model.exists() else []
             for old, new in zip(self._files[::-1], saved._files[::-1], strict=True):
                 if new.exists() and old != self.checkpoint:
                     old.unlink(missing_ok=True)
-            for new in filter(Path.exists, saved._files):
+            for tree in outdated:
+                tree.unlink(missing_ok=True)
+            for new in [*self._saved.glob(f"*{SUFFIX}"), *filter(Path.exists, saved._files)]:
                 os.replace(new, self.path / new.name)
             shutil.rmtree(self._saved)
 

@@ -73,8 +73,7 @@ class Run:
     @property
     def files(self) -> list[Path]:
         """The model and, where something is proved, its certificate."""
-        folder = self.folder and RunFolder(self.folder)
-        return [file for file in (folder.model, folder.certificate) if file.exists()] if folder else []
+        return RunFolder(self.folder).results if self.folder else []
 
     @property
     def algorithm(self) -> str | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +16,15 @@ from certkit_cli.progress import ProgressDisplay
 
 if TYPE_CHECKING:
     from certkit.checker.check import Verdict
+    from certkit.result import Result
 
 _STATUS = {"accepted": ExitStatus.PROVED, "rejected": ExitStatus.REFUTED, "unknown": ExitStatus.UNKNOWN}
 
 
 @click.command(epilog="Exit status: 0 accepted, 1 rejected, 2 bad input, 3 out of time.")
 @click.argument("path", metavar="CERT", type=options.FILE)
+@click.option("--system", metavar="NAME|FILE", help="Reject a certificate that is about another plant.")
+@click.option("--arb", is_flag=True, help="Do all arithmetic in Arb, which is hundreds of times slower.")
 @click.option(
     "--timeout",
     type=options.Number(positive=True),
@@ -30,17 +35,32 @@ _STATUS = {"accepted": ExitStatus.PROVED, "rejected": ExitStatus.REFUTED, "unkno
 )
 @options.scheduler
 @options.as_json
-def command(path: Path, timeout: float, scheduler: str | None, as_json: bool) -> ExitStatus:
+def command(
+    path: Path, system: str | None, arb: bool, timeout: float, scheduler: str | None, as_json: bool
+) -> ExitStatus:
     """Replay the proof in CERT, as JSON or ONNX, in arithmetic that is independent of the verifier."""
     from certkit.checker.check import check
 
     with ProgressDisplay() as progress:
-        verdict = check(path, timeout=timeout, scheduler=scheduler, progress=progress)
+        verdict = check(path, system=system, arb=arb, timeout=timeout, scheduler=scheduler, progress=progress)
     if as_json:
         print_json(verdict.to_dict())
     else:
         click.echo("\n".join(_lines(verdict)))
     return _STATUS[verdict.status]
+
+
+def how_to_check(result: Result, folder: Path) -> str:
+    from certkit.checker.duration import expected_seconds
+    from certkit.training.folder import RunFolder
+
+    assert result.proof
+    seconds = expected_seconds(replace(result.model, claim=result.claim), result.proof)
+    command = f"certkit check {shlex.quote(str(RunFolder(folder).certificate))}"
+    if seconds is None:
+        return f"To check this independently, with a search of its own: {command}"
+    duration = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:,.0f} minutes"
+    return f"To check this independently, in about {duration}: {command}"
 
 
 def _lines(verdict: Verdict) -> list[str]:

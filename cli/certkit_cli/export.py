@@ -38,6 +38,7 @@ def command(
     """
     from certkit.files import require_writable, write_atomically
     from certkit.load import load_with_proof, save_model
+    from certkit.store.subdivision_record import side_files
 
     suffix = out.suffix[1:].lower()
     if to is None and suffix not in _FORMATS:
@@ -54,8 +55,9 @@ def command(
     else:
         save_model(model, proof, out, as_onnx=to == "onnx", overwrite=force)
 
+    files = [str(file) for file in (out, *side_files(None if to == "smt2" else proof, out))]
     if as_json:
-        print_json({"format": 1, "files": [str(out)], "claim": model.claim.kind if model.claim else None})
+        print_json({"format": 1, "files": files, "claim": model.claim.kind if model.claim else None})
     else:
         held = f"the stored {model.claim.kind} claim" if model.claim else "no claim"
-        click.echo(one_line(f"wrote {out}, with {held}"))
+        click.echo(one_line(f"wrote {' and '.join(files)}, with {held}"))

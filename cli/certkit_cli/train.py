@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from certkit_cli import options
+from certkit_cli.check import how_to_check
 from certkit_cli.errors import ExitStatus
-from certkit_cli.output import aligned, print_json
+from certkit_cli.output import aligned, one_line, print_json
 from certkit_cli.progress import ProgressDisplay
 from certkit_cli.summary import report
 
@@ -177,6 +178,8 @@ def report_run(run: Run, plot: Path | None, force: bool, as_json: bool) -> ExitS
     elif plot:
         click.echo(f"certkit: {plot} is not drawn, since the run gave no final certificate", err=True)
     status = report(run.result, as_json=as_json, written=written, extra=run.to_dict(), rows=_method_rows(run))
+    if not as_json and run.folder and run.result.proof:
+        click.echo(one_line(how_to_check(run.result, run.folder)))
     if run.ending in ("interrupted", "timeout") and run.history:
         cause = "interrupted" if run.ending == "interrupted" else "out of time"
         longer = " and a longer --timeout" if run.ending == "timeout" else ""

@@ -63,6 +63,7 @@ def command(
     Leave MODEL out if the system has no inputs, or a formula for them under [policy].
     """
     from certkit.load import load_model, save_model
+    from certkit.store.subdivision_record import side_files
 
     if checkpoints and backend != "native":
         raise click.UsageError("Only the native backend saves checkpoints; leave out --checkpoints.")
@@ -101,7 +102,7 @@ def command(
     written = []
     if out and result.claim:
         save_model(replace(result.model, claim=result.claim), result.proof, out, overwrite=force)
-        written.append(out)
+        written += [out, *side_files(result.proof, out)]
     elif out:
         progress.note(f"certkit: {out} is not written, since nothing is proved")
     if store is not None and result.counterexample:

@@ -17,11 +17,11 @@ from certkit.certificate import Certificate, quadratic
 from certkit.checker import check as entry
 from certkit.checker import workers
 from certkit.checker.check import check
+from certkit.checker.doubles import Doubles
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
 from certkit.claims.reaches_ball import ReachesBall
 from certkit.model import Model
-from certkit.query import NEGATIVE, SPLIT
 from certkit.store.certificate_file import certificate_text, content_hash
 from certkit.system.load import parse_system
 from certkit.verification import verify
@@ -105,6 +105,16 @@ def test_a_proof_without_subdivisions_is_checked_from_the_roots(case):
     assert verdict_of(model, replace(proof, subdivisions={})).accepted
 
 
+@pytest.mark.parametrize("case", ["ball", "asymptotic", "euler-disturbed"])
+def test_a_whole_check_in_arb_agrees(case, tmp_path, capsys, monkeypatch):
+    monkeypatch.delattr(Doubles, "span")
+    monkeypatch.setattr(entry, "SECONDS_ALONE", 600)
+    assert main(["check", stored(tmp_path, case), "--arb"]) == 0
+    assert "in Arb's balls" in capsys.readouterr().out
+    assert main(["check", stored(tmp_path, case, in_claim(level=3.0)), "--arb"]) == 1
+    assert "is violated" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("last", [graph.sigmoid, graph.tanh])
 def test_neural_certificates(last):
     system = proved("ball")[0].system
@@ -149,8 +159,8 @@ def negate_polynomial(document):
 
 
 def cut_encoding(document):
-    trees = document["proof"]["subdivisions"]
-    trees["decrease"] = trees["decrease"][:-8]
+    record = document["proof"]["subdivisions"]["decrease"]
+    record["tree"] = record["tree"][:-8]
 
 
 TAMPERINGS = {
@@ -185,7 +195,7 @@ TAMPERINGS = {
     "short basis": ("asymptotic", in_local(basis=[[1], [0]]), "dimension"),
     "polynomial": ("asymptotic", negate_polynomial, "inner is violated"),
     "missing tree": ("asymptotic", lambda d: d["proof"]["subdivisions"].pop("inner"), "hole"),
-    "cut encoding": ("ball", cut_encoding, "subdivision 'decrease'"),
+    "cut encoding": ("ball", cut_encoding, "subdivision for decrease"),
 }
 
 
@@ -202,26 +212,6 @@ def test_a_wrong_hash_is_rejected_though_the_claim_is_true(tmp_path, capsys):
     assert main(["check", stored(tmp_path, "ball", in_claim(level=1.0), rehash=False)]) == 1
     assert "hash" in capsys.readouterr().out
     assert main(["check", stored(tmp_path, "ball", in_claim(level=1.0))]) == 0
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda tree: tree[:-1],
-        lambda tree: b"",
-        lambda tree: tree + bytes([NEGATIVE]),
-        lambda tree: bytes([SPLIT]) + tree,
-        lambda tree: bytes([SPLIT + 2]) + tree + tree,
-        lambda tree: tree[:-1] + bytes([SPLIT - 1]),
-        lambda tree: bytes([SPLIT]) * 5000 + bytes([NEGATIVE]) * 5001,
-    ],
-)
-def test_a_damaged_tree_is_rejected(damage):
-    model, proof = proved("ball")
-    trees = {**proof.subdivisions, "decrease": damage(proof.subdivisions["decrease"])}
-    verdict = verdict_of(model, replace(proof, subdivisions=trees))
-    assert verdict.status == "rejected"
-    assert "subdivision for decrease" in verdict.reason
 
 
 BALL = ReachesBall(1.0, 0.011, (0.0,), eps=(0.1,))
@@ -336,8 +326,8 @@ def test_a_dead_worker_is_never_an_acceptance(tmp_path, monkeypatch):
     started = []
 
     class Doomed(workers.Worker):
-        def __init__(self, text):
-            super().__init__(text)
+        def __init__(self, errand):
+            super().__init__(errand)
             started.append(self.process)
             if len(started) == 2:
                 self.process.kill()
@@ -368,7 +358,16 @@ def test_an_unguarded_script_runs_once_and_loads_no_prover(tmp_path):
 
 def test_the_checker_imports_only_data_types_and_file_readers():
     shared = {"errors", "files", "graph.node", "model", "query", "result", "system.system", "system.domain"}
-    shared |= {"store.certificate_file", "store.records", "load", "runner", "float_mode", "kinds"}
+    shared |= {"store.certificate_file", "store.record", "store.subdivision_record"}
+    shared |= {
+        "system.document",
+        "system.load",
+        "system.time.bounds",
+        "load",
+        "runner",
+        "float_mode",
+        "kinds",
+    }
     shared |= {"claims", "claims.proof", "claims.statement"}
     shared |= {"embedded.program", "embedded.routines", "embedded.tables"}
     imported = set()

@@ -1,6 +1,5 @@
 """What the checker asks beyond the claim: the `[require]` table, and a size that fits in memory."""
 
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 from certkit import graph
 from certkit.certificate import Certificate
 from certkit.checker.check import check
-from certkit.checker.cover import _end_of_subtree
-from certkit.checker.replay import Replay
 from certkit.checker.size import require_checkable
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
@@ -18,7 +15,6 @@ from certkit.claims.reaches_ball import ReachesBall
 from certkit.claims.reaches_set import ReachesSet
 from certkit.errors import InputError
 from certkit.model import Model
-from certkit.query import NEGATIVE, SPLIT
 from certkit.system.load import parse_system
 from certkit.verification import verify
 
@@ -88,18 +84,3 @@ def test_a_large_policy_is_not_too_large():
     for width in (1024, 1024, 4):
         layer = graph.tanh(graph.matmul(np.ones((width, layer.size)), layer))
     require_checkable([layer], 12)
-
-
-def test_a_large_tree_needs_no_table():
-    tree = leaf = bytes([NEGATIVE])
-    for _ in range(22):
-        tree = bytes([SPLIT]) + tree + tree
-    assert _end_of_subtree(tree, 1) == len(tree) // 2 + 1
-    model = model_of(BALL)
-    trees = {cover.condition.name: leaf for cover in Replay(model, PROOF).covers}
-    tracemalloc.start()
-    try:
-        Replay(model, Proof("none", trees | {"decrease": tree}))
-        assert tracemalloc.get_traced_memory()[1] < 2 * len(tree)
-    finally:
-        tracemalloc.stop()

@@ -1,9 +1,13 @@
 """Planted violations in searches that are made to start again in oblique coordinates."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import certkit
 from certkit import graph
+from certkit.claims import hypotheses
 from certkit.native import backend, frame, plan
 from certkit.native.backend import NativeBackend
 from certkit.query import Box, Clock, Query
@@ -54,6 +58,47 @@ def test_a_narrow_violation_in_four_states(spot):
     sign = np.sign(spot[0] + 5 * np.dot([1, 0.5, -1, 0.5], spot))
     assert refuted(pushed(15 * sign), "decrease", eps=0.1, level=6).state == pytest.approx(spot, abs=1e-6)
     proved(pushed(0.01), eps=0.1, level=6)
+
+
+def spiral():
+    return model_of("y - x", "-x - y", "x*y - z*(1 + 0.5*sin(6*x + 5*y))", v=squared_norm)
+
+
+def leaves_needed(result):
+    """How many boxes the checker takes for each leaf that is stored."""
+    verdict = certkit.check((replace(result.model, claim=result.claim), result.proof), workers=1)
+    assert verdict.accepted, verdict.reason
+    return verdict.boxes / sum((each.boxes + 1) / 2 for each in result.proof.subdivisions.values())
+
+
+@pytest.mark.usefixtures("forced_frames")
+def test_a_proof_in_a_frame_is_stored_whole_though_it_was_interrupted(tmp_path, monkeypatch):
+    def interrupt(progress):
+        if progress.stage == "decrease" and progress.boxes > result.proof.subdivisions["decrease"].boxes:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(backend, "_SECONDS_WORTH_SAVING", 0.0)
+    result = certkit.verify(spiral(), eps=0.1, level=0.9)
+    assert result.proof.subdivisions["decrease"].frame
+    assert 1 <= leaves_needed(result) < 1.3
+    with pytest.raises(KeyboardInterrupt):
+        certkit.verify(spiral(), eps=0.1, level=0.9, checkpoints=tmp_path, progress=interrupt)
+    assert (
+        certkit.verify(spiral(), eps=0.1, level=0.9, checkpoints=tmp_path, resume=True).proof == result.proof
+    )
+
+
+@pytest.mark.usefixtures("forced_frames")
+def test_a_search_that_ends_soon_after_its_restart_keeps_the_earlier_tree():
+    query = hypotheses.decrease_between(spiral().lyapunov_loop, 0.01, 0.9)
+    restarts = []
+
+    class Hasty(Clock):
+        remaining = property(lambda self: 2.0 - len(restarts))
+
+    outcome = NativeBackend().search(query, 0.0, 0.0, Hasty(report=restarts.append))
+    assert outcome.timed_out
+    assert (outcome.subdivision.frame, outcome.subdivision.boxes > 50) == (None, True)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -69,7 +69,11 @@ def test_an_interrupted_proof_resumes_to_the_same_claim(model, undisturbed, tmp_
     interrupt(model, tmp_path, 0)  # A fresh run that gets less far must not replace the checkpoint.
     result, first = first_count_on_resuming(model, tmp_path, resume=True)
     assert first > 1000
-    assert (result.claim, result.boxes) == (undisturbed.claim, undisturbed.boxes)
+    assert (result.claim, result.boxes, result.proof) == (
+        undisturbed.claim,
+        undisturbed.boxes,
+        undisturbed.proof,
+    )
     assert not list(tmp_path.iterdir())
 
 
@@ -138,3 +142,5 @@ def test_a_thin_oblique_slab_needs_far_fewer_boxes_in_a_frame(model, monkeypatch
     plain = backend.NativeBackend().search(query, 1.0, 0.0, Clock())
     assert framed.level == plain.level == 1.0
     assert framed.boxes < plain.boxes / 5
+    assert (plain.subdivision.frame, plain.subdivision.boxes) == (None, plain.boxes)
+    assert framed.subdivision.frame.axes == (0, 1, 2)

@@ -1,6 +1,4 @@
-import base64
 import json
-import zlib
 from dataclasses import replace
 from fractions import Fraction
 
@@ -13,12 +11,14 @@ from hypothesis import strategies as st
 from certkit import graph
 from certkit.certificate import Certificate
 from certkit.checker.check import check
+from certkit.checker.replay import Replay
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
 from certkit.claims.reaches_ball import ReachesBall
 from certkit.claims.reaches_set import ReachesSet
 from certkit.errors import InputError
 from certkit.model import Model
+from certkit.query import Frame, Subdivision
 from certkit.store import records
 from certkit.store.certificate_file import (
     certificate_text,
@@ -27,6 +27,7 @@ from certkit.store.certificate_file import (
     schema,
     write_certificate,
 )
+from certkit.store.record import DamagedError
 from certkit.system.load import parse_system
 from tests.support import ROOT
 
@@ -44,7 +45,8 @@ MODEL = Model(
     Asymptotic(0.5, 0.1, (0.0, 0.0), enclosure=((-1e-9, 1e-9), (-1e-9, 1e-9))),
 )
 LOCAL = LocalArgument(IDENTITY, 0.1, 0.5, IDENTITY, (1.0, 1.0), ((2, 0), (0, 2)), (1.0, 1.0))
-PROOF = Proof("native", {"decrease": bytes([8, 0, 3])}, LOCAL)
+FRAME = Frame((0, 1), (0.0, 0.0), ((5.0, 5.0), (-2.0, 2.0)))
+PROOF = Proof("native", {"decrease": Subdivision.of([bytes([8, 0, 3])], FRAME)}, LOCAL)
 TEXT = certificate_text(MODEL, PROOF)
 
 
@@ -113,7 +115,7 @@ def test_spelling_does_not_matter(tmp_path):
 
 
 def test_a_change_breaks_the_hash_unless_it_is_null():
-    with pytest.raises(records.DamagedError, match="hash"):
+    with pytest.raises(DamagedError, match="hash"):
         parse_certificate(TEXT.replace('"level": 0.5', '"level": 0.5000000000000001'), "f")
     assert parse_certificate(edited(claim=None), "f")[0].claim is None
 
@@ -155,14 +157,6 @@ def test_a_bad_file_is_refused_in_one_line(cause):
     assert "\n" not in str(caught.value)
 
 
-def test_subdivisions_are_capped_in_total(monkeypatch):
-    monkeypatch.setattr(records, "MAX_SUBDIVISION_BYTES", 1000)
-    tree = base64.b64encode(zlib.compress(bytes(600))).decode()
-    with pytest.raises(InputError, match="past 1,000 boxes"):
-        records.proof_from_json({"backend": "native", "subdivisions": {"a": tree, "b": tree}})
-    assert records.proof_to_json(Proof("native", {"a": bytes(1001)}))["subdivisions"] == {}
-
-
 def places(value):
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
@@ -178,16 +172,29 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=500, deadline=None, derandomize=True)
-@given(st.data())
-def test_fuzzed_documents_are_refused_or_given_a_verdict(tmp_path_factory, data):
-    document = json.loads(edited(proof=records.proof_to_json(replace(PROOF, subdivisions={}))))
+def with_every_tree():
+    """All are the one in a frame, but for one of format 1 and one in a file that is not there."""
+    proof = records.proof_to_json(PROOF)
+    record = proof["subdivisions"]["decrease"]
+    names = [cover.condition.name for cover in Replay(MODEL, replace(PROOF, subdivisions={})).covers]
+    beside = {"method": "halving", "boxes": 3, "sha256": "0" * 64}
+    proof["subdivisions"] = dict.fromkeys(names, record) | {"target": record["tree"], "spare": beside}
+    return edited(proof=proof)
+
+
+WITH_TREES = with_every_tree()
+
+
+@settings(max_examples=600, deadline=None, derandomize=True)
+@given(st.data(), st.booleans())
+def test_fuzzed_documents_are_refused_or_given_a_verdict(tmp_path_factory, data, only_trees):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.json"
+    document = json.loads(WITH_TREES)
     for _ in range(data.draw(st.integers(1, 2))):
-        spots = list(places(document))
+        spots = list(places(document["proof"]["subdivisions"] if only_trees else document))
         parent, key = spots[data.draw(st.integers(0, len(spots) - 1))]
         alike = NUMBERS if isinstance(parent[key], int | float) else WORDS
         parent[key] = data.draw(alike if data.draw(st.booleans()) else VALUES)
-    path = tmp_path_factory.getbasetemp() / "fuzzed.json"
     path.write_text(json.dumps(document))
     try:
         outcome = check(path, timeout=0.02, workers=1).reason

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from certkit.checker.primitives import gradient
-from certkit.graph.node import Node, matmul, substitute
+from certkit.checker.primitives import along
+from certkit.graph.node import Node, concat, constant, substitute, take
 from certkit.system.time.bounds import FlowBounds
 
 Product = Callable[[list[Node], list[Node]], Node]
@@ -85,4 +85,6 @@ class TimeRules(ABC):
 
 
 def slopes_of(vector: Node, x: Node, basis: Sequence[Sequence[float]]) -> list[Node]:
-    return [matmul(basis, gradient(vector[k], x), transposed=True) for k in range(vector.size)]
+    """Forwards, so that the rows share the errors of a controller's slopes, which then cancel."""
+    columns = concat(along(vector, x, constant(column)) for column in zip(*basis, strict=True))
+    return [take(columns, range(k, columns.size, vector.size)) for k in range(vector.size)]
