@@ -5,7 +5,8 @@ deviation d(t). The polynomial's terms are 1, t[i], 2 t[i]^2 - 1 and t[i] t[j], 
 
 A node's deviation is a fixed linear map of its arguments' deviations, plus an error of its own, which
 includes its rounding. Going forward, absolute values turn that into a bound on each deviation. Going
-backward, the maps are multiplied with their signs, which bounds an output's deviation far more tightly.
+backward, the maps are multiplied with their signs, which bounds an output's deviation far more tightly. A
+tight node is its argument, with that bound.
 
 A free node is any value from -1 to 1: an error and nothing else. As deviations are linear in the errors, a
 model also holds any mean of its node over free values that occur nowhere else.
@@ -115,6 +116,9 @@ class Enclosure:
                 join = partial(self._concatenate, node)
                 sizes = join([arg.magnitude for arg in args]), join([arg.deviation for arg in args])
                 return TaylorModel(tuple(map(join, parts)), *sizes)
+            case "tight":
+                bounds = [self._tightly(node.args[0], entry[:, None]) for entry in np.eye(node.size)]
+                return TaylorModel(a.parts, a.magnitude, np.stack(np.broadcast_arrays(*bounds)))
             case "scatter":
                 add = partial(schedule.scatter, node, size=node.size)
                 return self._rounded(
@@ -213,26 +217,27 @@ class Enclosure:
         terms, start = ar.zeros((schedule.terms, output.size, self._count)), 0
         for part in model.parts:
             terms[start : (start := start + len(part))] = part
-        total, self.shares[output] = ar.exact(0.0), []
-        for node, share in self._shares(output):
-            total = total + share.sum(0)
-            self.shares[output] += [(node, share)] * bool(self.linear_parts.get(node))
+        total = self._tightly(output, np.ones((output.size, 1)))
         # The backward pass bounds only the sum of a vector's entries, but it also shows them to be defined.
         deviation = total if output.size == 1 else model.deviation + TINY * total
         rounding = np.abs(terms).sum(0) * ((schedule.terms + 4) * ar.unit)
-        return Polynomials(terms, (deviation + rounding) * (1 + schedule.slack) + TINY)
+        return Polynomials(terms, (deviation + rounding) * (1 + schedule.slack))
 
-    def _shares(self, output: Node) -> Iterator[tuple[Node, Numbers]]:
-        """What each node's own errors add to the deviation of the output's sum, at most."""
-        weights = {output: self._arithmetic.exact(np.ones((output.size, 1)))}
+    def _tightly(self, output: Node, combination: Array) -> Numbers:
+        """A bound on the deviation of that combination of the output's entries."""
+        weights, total = {output: self._arithmetic.exact(combination)}, self._arithmetic.zeros((1,))
+        self.shares[output] = []
         for node in reversed(self.schedule.order):
             if (weight := weights.pop(node, None)) is None:
                 continue
             if node in self.errors:
-                yield node, (np.abs(weight) + TINY) * self.errors[node]
+                share = (np.abs(weight) + TINY) * self.errors[node]
+                total = total + share.sum(0)
+                self.shares[output] += [(node, share)] * bool(self.linear_parts.get(node))
             for arg, term in self._backward(node, weight) if node.args and not node.is_constant else ():
                 if arg in self.errors or not arg.is_constant:
                     weights[arg] = weights[arg] + term if arg in weights else term
+        return total * (1 + self.schedule.slack) + TINY
 
     def _backward(self, node: Node, weight: Numbers) -> Iterator[tuple[Node, Numbers]]:
         """The weights of the arguments' deviations, given that of the node's."""
@@ -240,6 +245,8 @@ class Enclosure:
         match node.op:
             case "add" | "sub":
                 yield from ((first, weight), (last, weight if node.op == "add" else -weight))
+            case "tight":
+                yield first, weight
             case "take":
                 yield first, schedule.scatter(node, weight, first.size)
             case "scatter":

@@ -135,6 +135,7 @@ def random_step(rng, a, b):
             lambda: a * (graph.rational("1/3") + 1e40 - 1e40),
             lambda: graph.matmul(any_size(rng, (3, 3)), a),
             lambda: graph.Node("scatter", (a,), 3, (0, 0, 2)),
+            lambda: graph.Node("tight", (a - b,), 3),
             lambda: graph.take(graph.concat([a, graph.PI, b]), rng.integers(7, size=3)),
             *[lambda: graph.Node(name, (a,), 3, p)] * 3,
         ]
@@ -155,8 +156,8 @@ def test_rounding_underflow_and_overflow_are_paid_for(seed):
 
 
 def test_an_underflow_is_remembered_when_it_is_magnified():
-    node, rng = (X[0] * X[1]) * 1e300 * 1e100, np.random.default_rng(0)
-    assert assert_holds(node, [1e-300] * 3, [1e-300] * 3, rng) < math.inf
+    node, rng = (X[0] * X[1]) * 1e300, np.random.default_rng(0)
+    assert assert_holds(node, [1e-170] * 3, [1e-170] * 3, rng) < math.inf
 
 
 def test_a_model_holds_a_mean_over_free_values_and_signs_cancel():

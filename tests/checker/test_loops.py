@@ -33,8 +33,10 @@ sample_time = 0.02
 LOOPS = {
     "sampled": ("", "", ""),
     "late": ("", "", "delay = 1"),
+    "prompt": ("", "", '[memory]\nu_pending1 = { range = [-1, 1], next = "u" }'),
     "noisy": ("", "", '[disturbances]\nnoise = [-0.001, 0.001]\n[sensors]\ntheta = "theta + noise"'),
     "memory": ("", " - 0.01*z", '[memory]\nz = { range = [-9, 9], next = "0.5*z + theta" }'),
+    "windy": (" + d", "", "[disturbances]\nd = [-0.1, 0.1]\n[require]\nsettle = { theta = 0.012 }"),
     "trimmed": (" + d", "", "[parameters]\nd = { nominal = 0, range = [-0.5, 0.5] }"),
     "rounded": ("", "", '[controller]\narithmetic = "float32"'),
 }
@@ -75,11 +77,6 @@ def scaled(factor, *keys):
     return edit
 
 
-def drop_the_delay(document):
-    """The pending input stays as a state of the controller, but it is the command that acts."""
-    in_system("delay = 1", '[memory]\nu_pending1 = { range = [-1, 1], next = "u" }')(document)
-
-
 @pytest.mark.parametrize("loop", LOOPS)
 def test_a_proof_is_accepted_and_a_higher_level_is_not(loop, tmp_path):
     verdict = certkit.check(stored(tmp_path, loop), system=certkit.parse_system(text_of(loop)), workers=1)
@@ -91,7 +88,7 @@ def test_a_proof_is_accepted_and_a_higher_level_is_not(loop, tmp_path):
 FALSIFIED = {
     "sample time": ("sampled", in_system("0.02", "0.2"), ""),
     "weight": ("sampled", lambda d: scale_weights(d["certificate"]["V"], 4, 3), ""),
-    "delay": ("late", drop_the_delay, ""),
+    "delay": ("prompt", in_system(LOOPS["prompt"][2], "delay = 1"), ""),
     "noise": ("noisy", in_system("-0.001, 0.001", "-0.1, 0.1"), ""),
     "memory": ("memory", in_system("0.5*z", "1.5*z"), ""),
     "padding": ("sampled", scaled(1e-3, "proof", "flow", "padding"), "defined"),
@@ -102,7 +99,7 @@ FALSIFIED = {
     ),
     "rounding": ("rounded", scaled(0.01, "proof", "rounding"), "rounding"),
     "trim": ("trimmed", scaled(-1, "proof", "local", "trim", "inverse"), "equilibrium"),
-    "final ellipsoid": ("noisy", scaled(1e4, "claim", "final_ellipsoid"), ""),
+    "final ellipsoid": ("windy", scaled(100, "claim", "final_ellipsoid"), ""),
 }
 
 

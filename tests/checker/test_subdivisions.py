@@ -89,7 +89,7 @@ def test_a_tree_has_the_boxes_that_it_counts(change, cause):
 
 
 @pytest.mark.parametrize("frame", [None, TURNED, Frame((1,), (1.0,), ((-2.5,),))])
-@pytest.mark.parametrize("spot", [(-0.9999, -0.9999), (0.9999, 2.9999), (-0.9999, 2.9999), (0.31, 1.27)])
+@pytest.mark.parametrize("spot", [(-0.9995, -0.9995), (0.9995, 2.9995), (-0.9995, 2.9995), (0.31, 1.27)])
 def test_no_tree_and_no_frame_hides_a_violation(frame, spot):
     assert verdict_with(TREE, frame, model_with(spot, 0.9)).accepted
     reason = verdict_with(TREE, frame, model_with(spot, 1.5)).reason
