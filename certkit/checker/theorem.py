@@ -26,6 +26,7 @@ from certkit.graph.node import (
     entry_of,
     matmul,
     substitute,
+    sum_of,
     total,
     variable,
 )
