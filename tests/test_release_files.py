@@ -67,3 +67,9 @@ def test_a_stored_run_resumes_and_loses_nothing(folder, resume, tmp_path):
 @pytest.mark.parametrize("page", sorted(RELEASE.glob("examples/*.md")), ids=lambda page: page.stem)
 def test_the_examples_of_its_manual_run(page, tmp_path, monkeypatch, capsys):
     run_examples(page, tmp_path, monkeypatch, capsys)
+
+
+def test_a_controller_that_was_frozen_at_a_nominal_value_stays_marked():
+    model = certkit.load_model(ROOT / "tests" / "data" / "release-0.1.0" / "scheduled.json")
+    with pytest.raises(certkit.InputError, match="only the nominal value"):
+        model.on(certkit.parse_system(model.system.text.partition("[policy]")[0]))

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -143,3 +144,12 @@ def test_a_scheduler_that_falls_silent_is_named(monkeypatch):
 def test_a_tasks_own_error_is_not_blamed_on_the_cluster(tmp_path):
     with local(1) as sound, cluster(sound.scheduler_address) as run, pytest.raises(FileNotFoundError):
         run(os.stat, [tmp_path / "missing"])
+
+
+def test_a_listener_that_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setattr(runner, "_CONNECT_SECONDS", 0.2)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        pytest.raises(InputError, match="no Dask scheduler"),
+    ):
+        cluster(f"tcp://127.0.0.1:{listener.getsockname()[1]}").__enter__()

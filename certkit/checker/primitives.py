@@ -12,6 +12,7 @@ from fractions import Fraction
 from certkit.checker.functions import FUNCTIONS
 from certkit.graph.node import PI, Node, apply, constant, entry_of, matmul, sum_of, take, topological
 
+_MOST_COMPARED = 32
 _STRUCTURAL = {
     "variable",
     "free",
@@ -35,11 +36,18 @@ def absolute(x: Node) -> Node:
     return relu(x) + relu(0 - x)
 
 
-def largest(values: Sequence[Node]) -> Node:
-    """In halves, so that few kinks lie behind one another."""
+def all_clear(values: Sequence[Node], scale: Node) -> Node:
+    """Negative only if each of the values is, by a sliver of `scale`."""
+    return sum_of(relu(value + scale * 2.0**-40) for value in values) - scale * 2.0**-40
+
+
+def worst(values: Sequence[Node], scale: Node) -> Node:
+    """Negative only if each of the values is. For a few, it is the greatest."""
+    if len(values) > _MOST_COMPARED:
+        return all_clear(values, scale)
     if len(values) == 1:
         return values[0]
-    first, second = largest(values[: len(values) // 2]), largest(values[len(values) // 2 :])
+    first, second = worst(values[: len(values) // 2], scale), worst(values[len(values) // 2 :], scale)
     return second + relu(Node("tight", (first - second,), 1))
 
 

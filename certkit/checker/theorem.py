@@ -12,7 +12,7 @@ from flint import arb
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.functions import ZERO
 from certkit.checker.loop import WiredLoop, ends
-from certkit.checker.primitives import absolute, in_primitives, largest, relu
+from certkit.checker.primitives import absolute, all_clear, in_primitives, worst
 from certkit.checker.rejection import require
 from certkit.checker.rounding import rounding_goals
 from certkit.claims import Claim
@@ -26,7 +26,6 @@ from certkit.graph.node import (
     entry_of,
     matmul,
     substitute,
-    sum_of,
     total,
     variable,
 )
@@ -109,9 +108,11 @@ class Theorem(ABC):
         final = [self.trap, *self.final_excess()]
         yield self._of_states(name, final, absolute(self.x[i] - declared) - tolerance)
         if offsets := [each[i] - declared for each in self.loop.step.passages if i < each.size]:
-            room = tolerance * 2.0**-40
-            excess = sum_of(relu(absolute(each) - tolerance + room) for each in offsets)
-            yield self.everywhere(name, final, excess - room)
+            yield self.everywhere(
+                name,
+                final,
+                all_clear([side * each - tolerance for each in offsets for side in (1, -1)], tolerance),
+            )
 
     def final_excess(self) -> list[Node]:
         """At most zero in the final ellipsoid, if there is one."""
@@ -192,7 +193,9 @@ class Theorem(ABC):
             ("high", 1, self.high, self.highs),
         ):
             places = [each[i] for each in self.loop.step.passages if i < each.size] or [self.f[i]]
-            goal = largest([outward * self.time.beyond(place, end[i]) for place in places])
+            goal = worst(
+                [outward * self.time.beyond(place, end[i]) for place in places], self.high[i] - self.low[i]
+            )
             condition = self.everywhere(f"boundary:{i}:{side}", [self.region], goal)
             if self.time.exits_at_faces:
                 condition.middle[i], condition.half[i] = face[i], ZERO

@@ -58,7 +58,9 @@ def half_widths(metric: Matrix, radius: float) -> Array:
 
 def is_exact_equilibrium(loop: ClosedLoop, centre: ArrayLike) -> bool:
     """Whether the loop is exactly at rest there, whatever the uncertain values, provided it is defined."""
-    drift = graph.substitute([loop.rest], {loop.x: graph.constant(centre)})[0]
+    drift = graph.substitute([loop.time.rest_between_samples(loop.parts)], {loop.x: graph.constant(centre)})[
+        0
+    ]
     return all(entry == 0 for entry in graph.exact_values(drift))
 
 

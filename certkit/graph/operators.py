@@ -11,7 +11,7 @@ from fractions import Fraction
 from typing import Any
 
 from certkit.errors import InputError
-from certkit.graph.node import ARITIES, PI, Node, Operand, apply
+from certkit.graph.node import ARITIES, PI, Node, Operand, apply, sum_of
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,16 @@ def maximum(a: Operand, b: Operand) -> Node:
     return apply("max", a, b)
 
 
-def greatest(values: Sequence[Node]) -> Node:
-    """In halves, and of narrowed differences, or the errors that they share would add up at each kink."""
+def negative_if_all_are(values: Sequence[Node], room: float, most_compared: int = 16) -> Node:
+    """Their greatest; or for many, which that would enclose slowly, a sum that asks for this much room."""
+    if len(values) > most_compared:
+        return sum_of(relu(value + room) for value in values) - room
     if len(values) == 1:
         return values[0]
-    first, second = greatest(values[: len(values) // 2]), greatest(values[len(values) // 2 :])
+    # Without narrowed differences, the errors that the values share would add up at each kink.
+    first, second = (
+        negative_if_all_are(half, room) for half in (values[: len(values) // 2], values[len(values) // 2 :])
+    )
     return second + relu(tight(first - second))
 
 

@@ -37,10 +37,9 @@ class Falsifier:
 
     def __init__(self, query: Query, *, surely: bool = False) -> None:
         self.query, self._rng = query, np.random.default_rng(0)
-        self._outputs = [query.band, query.goal, query.excluded or graph.constant(1.0)]
-        goal = _at_extreme(query.goal, -1.0 if surely else 1.0)
-        self._takes_doubts = goal is not query.goal and not surely
-        self._function = Function(query.variables, [query.band, goal, self._outputs[2]])
+        self._outputs = query.band, query.goal, query.excluded or graph.constant(1.0)
+        self._function, has_free_values = _evaluator(query.variables, *self._outputs, -1.0 if surely else 1.0)
+        self._takes_doubts = has_free_values and not surely
 
     def values(self, points: Array) -> tuple[Array, Array]:
         """The band and the goal. The goal is -inf at points outside the query's set."""
@@ -135,9 +134,10 @@ class Falsifier:
 
 
 @lru_cache(maxsize=32)
-def _at_extreme(goal: Node, sign: float) -> Node:
-    """To first order in its free values."""
-    free = [node for node in graph.topological([goal]) if node.op == "free"]
-    if not free:
-        return goal
-    return goal + sign * graph.total(graph.absolute(graph.concat(graph.gradients(goal, free))))
+def _evaluator(
+    variables: tuple[Node, ...], band: Node, goal: Node, outside: Node, sign: float
+) -> tuple[Function, bool]:
+    """With the goal at an extreme, to first order in its free values; and whether it has any."""
+    if free := [node for node in graph.topological([goal]) if node.op == "free"]:
+        goal += sign * graph.total(graph.absolute(graph.concat(graph.gradients(goal, free))))
+    return Function(variables, [band, goal, outside]), bool(free)

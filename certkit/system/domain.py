@@ -62,6 +62,11 @@ class Domain:
         self.half_widths, self.volume = self.widths / 2, float(self.widths.prod())
 
     @property
+    def room(self) -> float:
+        """A distance that is nothing to the box, and much to its rounding."""
+        return 1e-9 * float(self.widths.min())
+
+    @property
     def is_disturbed(self) -> bool:
         return any(axis.varies for axis in self.uncertain)
 

@@ -17,7 +17,6 @@ from certkit.system.time.motion import LoopParts, Motion
 _PENDING_WEIGHT = (
     0.02  # In the speed. A pending input may cross its whole range while the plant hardly moves.
 )
-_ROOM = 1e-9  # Of the box. A sum of excesses that are all zero must still be strictly below something.
 
 
 class ClosedLoop:
@@ -98,9 +97,8 @@ class ClosedLoop:
 
     def between_samples(self, convex: Node) -> list[Node]:
         """A convex function of the state stays negative until the next sample if these are negative."""
-        room = _ROOM * self.domain.widths.min()
-        excesses = [graph.relu(self.domain.with_first(each, convex) + room) for each in self.motion.passages]
-        return [graph.sum_of(excesses) - room] if excesses else []
+        on_the_way = [self.domain.with_first(passage, convex) for passage in self.motion.passages]
+        return [graph.negative_if_all_are(on_the_way, self.domain.room, 1)] if on_the_way else []
 
     def exits(self) -> Iterator[tuple[str, Box, Node]]:
         """It stays inside from the states at which these graphs, on these boxes, are negative."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class ConditionLosses:
             graph.dot(self._normal, (place - domain.middle) * (1 / domain.half_widths))
             for place in (loop.x + loop.drift, *headings)
         ]
-        outward = (graph.greatest(reached) - 1) / loop.speed
+        outward = (reduce(graph.maximum, reached) - 1) / loop.speed
         leaves = graph.clip(2 + 2 / _INWARD_MARGIN * outward, 0, 2)
         leaves += _OUTWARD_SLOPE * graph.tanh(_OUTWARD_SLOPE * graph.relu(outward))
         losses, self._frozen = [decrease, leaves * (_SLACK * self._share - above)], None

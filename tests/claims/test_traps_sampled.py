@@ -1,6 +1,8 @@
 """The loop as it runs: each way for a sampled, late or scheduled loop to fail, with a twin that is sound."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -12,10 +14,12 @@ from certkit import graph
 from certkit.checker.balls import evaluate as in_balls
 from certkit.checker.balls import precision, vector
 from certkit.checker.loop import WiredLoop
+from certkit.checker.zeros import vanishes
 from certkit.claims import requirements
 from certkit.claims.reaches_set import ReachesSet
 from certkit.native.bounds import Bounds
 from certkit.search.falsifier import Falsifier
+from certkit.search.flow_fit import padded
 from certkit.system.loop import ClosedLoop
 from certkit.system.time.bounds import FlowBounds, LoopBounds
 from soundness.deployed_loops import DeployedLoop, contradiction
@@ -112,23 +116,39 @@ def test_pending_inputs_act_from_the_oldest():
 
 
 def test_a_disturbance_that_resonates_within_a_step():
-    # Held for a whole turn, it would cancel. Switched twice a turn, it drives the radius to about 6 d.
+    # Held for a whole turn, it would all but cancel. Switched twice a turn, it drives x to 0.67 of itself.
     def pushed(size):
-        dynamics = 'dynamics = { x = "-0.2*x + 2*pi*y", y = "-2*pi*x - 0.2*y + d" }\n'
+        dynamics = 'dynamics = { x = "-x + 2*pi*y", y = "-2*pi*x - y + d" }\n'
         tables = f"disturbances.d = [{-size}, {size}]\nrequire.settle.x = 0.1\n{sampled(1)}"
         return loop_of(f"states = {{ x = [-1, 1], y = [-1, 1] }}\n{dynamics}{tables}", "x^2 + y^2")
 
-    def resonant(t, s):
-        return [
-            -0.2 * s[0] + 2 * np.pi * s[1],
-            -2 * np.pi * s[0] - 0.2 * s[1] + 0.04 * np.sign(np.cos(2 * np.pi * t)),
-        ]
+    def reach(push):
+        def slopes(t, s):
+            return [-s[0] + 2 * np.pi * s[1], -2 * np.pi * s[0] - s[1] + 0.2 * push(t)]
 
-    assert np.abs(solve_ivp(resonant, (0, 30), [0, 0], max_step=0.01).y[0]).max() > 0.1
-    twin = checked(pushed(0.01), "reaches-set", level=0.5)
-    assert twin.final_extent[0][1] > 0.025
-    assert not certkit.verification.confirm(pushed(0.04), twin.claim).proved
-    rejected(twin, pushed(0.04))
+        return np.abs(solve_ivp(slopes, (0, 8), [0, 0], max_step=0.01).y[0]).max()
+
+    assert reach(lambda t: 1) < 0.06 < 0.1 < reach(lambda t: np.sign(np.cos(2 * np.pi * t)))
+    twin = checked(pushed(0.05), "reaches-set", level=0.5)
+    assert twin.final_extent[0][1] > 0.03
+    assert not certkit.verification.confirm(pushed(0.2), twin.claim).proved
+    rejected(twin, pushed(0.2))
+
+
+def test_a_disturbance_that_is_cancelled_only_at_the_instant_that_it_is_read():
+    def cancelling(model):
+        plant = "states = { x = [-1, 1], y = [-1, 1] }\ninputs.u = [-9, 9]\ndisturbances.d = [-1e-6, 1e-6]\n"
+        wiring = 'dynamics = { x = "u - d - x", y = "-y" }\nsensors.y = "d"\npolicy.action = ["y"]\n'
+        return loop_of(plant + wiring + sampled(0.1, model), "x^2 + y^2")
+
+    loop = cancelling("sampled").loop
+    unclipped = replace(loop.parts, applied=loop.system.w)
+    for rest, expected in ((loop.time.rest, 0), (loop.time.rest_between_samples, None)):
+        assert graph.exact_values(graph.substitute([rest(unclipped)], {loop.x: [0, 0]})[0])[0] == expected
+    plant = WiredLoop(loop.system, loop.controller, LoopBounds(FlowBounds(1, 1, (1.0, 1.0))))
+    held = replace(plant.plant, held={loop.system.u: loop.system.w})
+    assert not vanishes(plant.time.rest(held), loop.x, [0, 0])
+    checked(cancelling("sampled"), "reaches-set")
 
 
 def test_settling_is_required_between_samples_too():
@@ -160,7 +180,7 @@ def test_sensor_noise_and_bias_move_the_loop():
     assert biased.claim.enclosure[0] == pytest.approx((-0.15, -0.15), abs=1e-6)
 
 
-def tracking(low=-0.3, high=0.15, gain=0, tables="", time=None):
+def tracking(low=-0.3, high=0.3, gain=0, tables="", time=None):
     table = (
         f'parameters.r = {{ nominal = 0, range = [{low}, {high}], measured = true }}\nequilibrium.x = "r"\n'
     )
@@ -243,36 +263,21 @@ def test_a_final_ellipsoid_meets_what_v_alone_cannot():
     assert not certkit.verify(noisy(0.051)).proved
 
 
-@pytest.mark.parametrize("order", [1, 2, 3])
-@pytest.mark.parametrize("substeps", [1, 3])
-def test_the_enclosure_holds_the_flow_under_any_disturbance(order, substeps):
-    loop, rng = (
-        replace(
-            DeployedLoop.draw(1),
-            h=0.3,
-            kink=0,
-            gains=(4, 3, 0),
-            delay=0,
-            noise=0,
-            push=0.5,
-            spread=0,
-            set_point=0,
-        ),
-        np.random.default_rng(order),
+@pytest.mark.parametrize(("order", "kink"), [(1, 0), (2, 0), (3, 0), (1, 0.5), (2, 0.5)])
+def test_the_enclosure_holds_the_flow_under_any_disturbance(order, kink):
+    loop, rng = DeployedLoop(0.2, 2, 0.3, kink, 2, (4, 3, 0), 0, 0, 0.5, 0, 0), np.random.default_rng(order)
+    ideal, starts = loop.model().loop, rng.uniform(-0.7, 0.7, (1000, 2))
+    points, enclose = (
+        np.column_stack([starts, np.zeros(len(starts))]),
+        partial(ideal.time.motion, ideal.parts),
     )
-    model = loop.model()
-    motion = ClosedLoop(
-        model.system,
-        model.controller,
-        LoopBounds(FlowBounds(order, substeps, (1.5, 9.0) if order == 1 else (0.6, 1.2))),
-    ).motion
-    starts = rng.uniform(-0.7, 0.7, (2000, 2))
-    points = np.column_stack([starts, np.zeros(len(starts))])
-    found = Bounds(model.loop.variables, [motion.end, motion.excess])(points, points)
-    valid, ends = found.high[:, 2] < 0, loop.step(starts, 0, 0, rng)[0]
-    assert valid.mean() > 0.5
-    assert ((found.low[:, :2] <= ends) & (ends <= found.high[:, :2]))[valid].all()
-    assert (found.high - found.low)[valid, :2].max() < 4
+    ends, widths = loop.step(starts, 0, 0, rng)[0], []
+    for bounds in islice(padded(enclose, order, ideal.domain.widths, ideal, points), 4):
+        found = Bounds(ideal.variables, [enclose(bounds).end, enclose(bounds).excess])(points, points)
+        assert (found.high[:, 2] < 0).all()
+        assert ((found.low[:, :2] <= ends) & (ends <= found.high[:, :2])).all()
+        widths.append((found.high - found.low)[:, 1].max())
+    assert 0.19 < widths[-1] < min(widths[0], 0.45)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -75,3 +75,17 @@ def test_the_advice_on_a_ball_works(eps, word):
     assert advice[1] == word
     proved(model, eps=float(advice[2]))
     assert "no ball" in verify(model_of("x", "y"), eps=eps).reason
+
+
+def test_an_equilibrium_that_no_required_start_reaches_refutes_no_run():
+    tables = "require = { settle.x = 0.1, initial.x = [0, 0.6] }\ndisturbances.d = [-1e-4, 1e-4]"
+    system = parse_system(f'states.x = [-1, 1]\ndynamics.x = "d - 20*x*(x + 0.2)*(x + 0.3)"\n{tables}')
+    assert certify(None, system, settings={"rounds": 1}).result.status != "refuted"
+
+
+def test_a_level_is_not_refuted_by_the_choice_of_a_centre():
+    tables = "[disturbances]\nd = [-0.001, 0.001]\n[equilibrium]\nx = 2"
+    equation = "d - (x - 2)*(x - 1)*(x + 1)*(x + 1.2)*(x + 0.8)"
+    model = model_of(equation, v=lambda x: (x + 1) ** 2, tables=tables, box="[-3, 3]")
+    proved(model, "reaches-set", level=0.25)
+    assert "empty" in verify(model, level=-1).reason

@@ -238,3 +238,16 @@ def test_a_resumed_run_equals_an_unbroken_one_and_refuses_another_policy(tmp_pat
 def test_running_out_of_time_is_unknown():
     found = certify(system=plant(VAN_DER_POL), timeout=1e-6)
     assert (found.result.status, found.result.timed_out, found.basin) == ("unknown", True, None)
+
+
+def test_resuming_refuses_a_policy_that_differs_only_between_any_samples(tmp_path):
+    system = parse_system('states.x = [-1, 1]\ninputs.u = [-9, 9]\ndynamics.x = "u"')
+    options = {"out": tmp_path, **quick("quadratic", 1)}
+    assert certify(Model(system, -system.x, None), **options).result.proved
+    bumped = graph.relu(1 - 1e6 * graph.absolute(system.x - 0.3)) - system.x
+    with pytest.raises(InputError, match="another policy"):
+        certify(Model(system, bumped, None), resume=True, **options)
+    other = load_model(tmp_path / "model.onnx", parse_system(system.text.replace('"u"', '"u - x"')))
+    save_model(other, None, tmp_path / "certificate.json", overwrite=True)
+    with pytest.raises(InputError, match="another system"):
+        certify(Model(system, -system.x, None), resume=True, **options)

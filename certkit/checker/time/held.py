@@ -24,7 +24,8 @@ class SampledRules(MapRules):
     is_enclosed = True
 
     def rest(self, plant: Plant) -> Node:
-        return plant.at_start(plant.field)
+        """The disturbances need not keep the values that the sensors saw."""
+        return plant.at_start(_with_shares(plant, plant.field, free("later", len(plant.varying))))
 
     def advance(self, plant: Plant, bounds: FlowBounds | None) -> Step:
         require(bounds and len(bounds.padding) == plant.y.size, "the proof has no bounds for the flow")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -217,7 +218,12 @@ class Lowering:
 
 
 def lower(inputs: Sequence[Node], outputs: Sequence[Node]) -> Program:
-    """For enclosures."""
+    """For enclosures. A search asks about the same graphs again and again."""
+    return _lower(tuple(inputs), tuple(outputs))
+
+
+@lru_cache(maxsize=8)
+def _lower(inputs: tuple[Node, ...], outputs: tuple[Node, ...]) -> Program:
     program = Lowering(inputs, outputs, {}).program
     if program.slots * _coefficients(program) > MAX_COEFFICIENTS:
         raise TooLargeError(

@@ -35,8 +35,9 @@ class Discrete(TimeModel):
 
     def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
         places = [each[index] for each in motion.passages if index < each.size] or [motion.end[index]]
-        yield "low", domain.box, graph.greatest([domain.states[index].low - place for place in places])
-        yield "high", domain.box, graph.greatest(places) - domain.states[index].high
+        axis, room = domain.states[index], domain.room
+        yield "low", domain.box, graph.negative_if_all_are([axis.low - place for place in places], room)
+        yield "high", domain.box, graph.negative_if_all_are([place - axis.high for place in places], room)
 
     def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
         pushed = graph.matmul(metric, graph.push_forward(evolution, x, direction))

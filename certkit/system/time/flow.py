@@ -70,7 +70,7 @@ class Flow:
     def _rates(self, order: int, disturbed: bool) -> list[Node]:
         """y and its derivatives in time, with each disturbance in the middle of its range."""
         calm = (
-            self._at_shares(self.field, graph.constant([0] * self.domain.w.size)) if disturbed else self.field
+            self.at_shares(self.field, graph.constant([0] * self.domain.w.size)) if disturbed else self.field
         )
         rates = [self.y, calm]
         while len(rates) <= order:
@@ -84,9 +84,9 @@ class Flow:
         direction = graph.concat(
             0.5 * (axis.high - axis.low) * offsets[k] if axis.varies else 0.0 for k, axis in enumerate(axes)
         )
-        return self._at_shares(graph.push_forward(self.field, w, direction), between)
+        return self.at_shares(graph.push_forward(self.field, w, direction), between)
 
-    def _at_shares(self, expression: Node, shares: Node) -> Node:
+    def at_shares(self, expression: Node, shares: Node) -> Node:
         """With each disturbance at a share, from -1 to 1, of its range."""
         w, axes = self.domain.w, self.domain.uncertain
         values = graph.concat(

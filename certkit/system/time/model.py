@@ -75,6 +75,10 @@ class TimeModel(ABC):
         """What is zero exactly where nothing moves."""
         return self.drift(loop.domain.x, loop.evolution)
 
+    def rest_between_samples(self, loop: LoopParts) -> Node:
+        """`rest`, for any values that the disturbances take after they were read."""
+        return self.rest(loop)
+
     # The rest is in floating point, for searches and simulation.
 
     @abstractmethod

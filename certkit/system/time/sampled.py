@@ -102,6 +102,12 @@ class Sampled(Stepped):
         (field,) = graph.substitute([plant.field], {plant.y: plant.start, **plant.held})
         return graph.concat([field, graph.concat(loop.others) - x[size:]]) if loop.others else field
 
+    def rest_between_samples(self, loop: LoopParts) -> Node:
+        if not loop.domain.is_disturbed:
+            return self.rest(loop)
+        later = _plant(loop).at_shares(loop.dynamics, graph.free("later", loop.domain.w.size))
+        return self.rest(replace(loop, dynamics=later))
+
     def tuned(self, stiffness: Callable[[], float]) -> TimeModel:
         wanted = min(self.period * stiffness() / _STIFF_STEP, MOST_SUBSTEPS)
         return replace(self, substeps=max(1, math.ceil(wanted)))
