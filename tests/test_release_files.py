@@ -70,6 +70,6 @@ def test_the_examples_of_its_manual_run(page, tmp_path, monkeypatch, capsys):
 
 
 def test_a_controller_that_was_frozen_at_a_nominal_value_stays_marked():
-    model = certkit.load_model(ROOT / "tests" / "data" / "release-0.1.0" / "scheduled.json")
+    model = certkit.load_model(RELEASE / "scheduled.json")
     with pytest.raises(certkit.InputError, match="only the nominal value"):
         model.on(certkit.parse_system(model.system.text.partition("[policy]")[0]))
