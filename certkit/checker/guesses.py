@@ -66,8 +66,8 @@ def _errors_by_variable(enclosure: Enclosure, output: Node, boxes: Any) -> Array
     blame = np.zeros((enclosure.schedule.dimension, output.size, len(boxes)))
     for node, share in enclosure.shares[output]:
         slopes = sum(np.abs(np.asarray(part[..., boxes], float)) for part in enclosure.linear_parts[node])
-        per_slope = np.asarray(share[:, boxes], float) / (np.sum(slopes, 0) + np.finfo(float).tiny)
-        blame += (slopes * per_slope).sum(1, keepdims=True)
+        per_slope = np.asarray(share[..., boxes], float) / (np.sum(slopes, 0) + np.finfo(float).tiny)
+        blame += np.einsum("ieb,keb->ikb", slopes, per_slope)
     return blame
 
 

@@ -9,11 +9,11 @@ from certkit.checker.schedule import Schedule
 from certkit.errors import InputError
 from certkit.graph.node import Node, topological
 
-# About a gigabyte.
+# About a gigabyte in Arb, and an eighth of that in doubles.
 MAX_BALLS = 1 << 24
 _EXPONENT_BITS_A_BALL = 256
 _MATRIX_PRODUCTS_A_BALL = 32
-_NUMBERS_A_NODE, _NUMBERS_A_BATCH = 1 << 16, 1 << 25
+_NUMBERS_A_NODE, _KEPT_AN_ENTRY, _LIVE_NODES = 1 << 16, 4, 8
 
 
 def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
@@ -36,8 +36,8 @@ def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
 
 def boxes_a_batch(schedule: Schedule) -> int:
     """Enough to outweigh Python's own time, and few enough for the processor's cache and for memory."""
-    mean_size = schedule.terms * schedule.entries / max(len(schedule.order) - len(schedule.constants), 1)
-    fitting = min(
-        _NUMBERS_A_NODE / (mean_size + 1), _NUMBERS_A_BATCH / (schedule.terms * schedule.entries + 1)
-    )
-    return max(1, min(int(fitting), schedule.arithmetic.most_boxes))
+    sizes = [node.size for node in schedule.order if not node.is_constant] or [1]
+    # Each entry keeps its slopes and its error to the end, but a whole polynomial only until it is read.
+    numbers = sum(sizes) * (schedule.dimension + _KEPT_AN_ENTRY) + _LIVE_NODES * schedule.terms * max(sizes)
+    fitting = min(_NUMBERS_A_NODE * len(sizes) // (schedule.terms * sum(sizes)), MAX_BALLS // numbers)
+    return max(1, min(fitting, schedule.arithmetic.most_boxes))

@@ -27,7 +27,7 @@ import numpy as np
 
 from certkit.checker.arithmetic import TINY
 from certkit.checker.balls import operands
-from certkit.checker.functions import FUNCTIONS, Numbers
+from certkit.checker.functions import Numbers
 from certkit.checker.parabolas import peak
 from certkit.checker.schedule import Schedule
 from certkit.graph.node import Array, Node
@@ -117,8 +117,7 @@ class Enclosure:
                 sizes = join([arg.magnitude for arg in args]), join([arg.deviation for arg in args])
                 return TaylorModel(tuple(map(join, parts)), *sizes)
             case "tight":
-                bounds = [self._tightly(node.args[0], entry[:, None]) for entry in np.eye(node.size)]
-                return TaylorModel(a.parts, a.magnitude, np.stack(np.broadcast_arrays(*bounds)))
+                return TaylorModel(a.parts, a.magnitude, self._deviation(node.args[0]))
             case "scatter":
                 add = partial(schedule.scatter, node, size=node.size)
                 return self._rounded(
@@ -136,8 +135,6 @@ class Enclosure:
                 return self._rounded(node, sums, a.magnitude + b.magnitude, 1, a.deviation + b.deviation)
             case "mul":
                 return self._product(node, a, b)
-        if node.op not in FUNCTIONS:
-            raise ValueError(f"{node.op} is not a primitive")
         return self._function(node, a)
 
     def _concatenate(self, node: Node, pieces: Sequence[Numbers | None]) -> Numbers:
@@ -217,23 +214,23 @@ class Enclosure:
         terms, start = ar.zeros((schedule.terms, output.size, self._count)), 0
         for part in model.parts:
             terms[start : (start := start + len(part))] = part
-        total = self._tightly(output, np.ones((output.size, 1)))
-        # The backward pass bounds only the sum of a vector's entries, but it also shows them to be defined.
-        deviation = total if output.size == 1 else model.deviation + TINY * total
+        self.shares[output] = []
+        deviation = self._deviation(output, self.shares[output])
         rounding = np.abs(terms).sum(0) * ((schedule.terms + 4) * ar.unit)
         return Polynomials(terms, (deviation + rounding) * (1 + schedule.slack))
 
-    def _tightly(self, output: Node, combination: Array) -> Numbers:
-        """A bound on the deviation of that combination of the output's entries."""
-        weights, total = {output: self._arithmetic.exact(combination)}, self._arithmetic.zeros((1,))
-        self.shares[output] = []
+    def _deviation(self, output: Node, shares: list[tuple[Node, Numbers]] | None = None) -> Numbers:
+        """The backward pass. The first axis of a weight counts the output's entries."""
+        ar = self._arithmetic
+        weights, total = {output: ar.exact(np.eye(output.size)[..., None])}, ar.zeros((output.size, 1))
         for node in reversed(self.schedule.order):
             if (weight := weights.pop(node, None)) is None:
                 continue
             if node in self.errors:
                 share = (np.abs(weight) + TINY) * self.errors[node]
-                total = total + share.sum(0)
-                self.shares[output] += [(node, share)] * bool(self.linear_parts.get(node))
+                total = total + share.sum(1)
+                if shares is not None and self.linear_parts.get(node):
+                    shares.append((node, share))
             for arg, term in self._backward(node, weight) if node.args and not node.is_constant else ():
                 if arg in self.errors or not arg.is_constant:
                     weights[arg] = weights[arg] + term if arg in weights else term
@@ -252,7 +249,7 @@ class Enclosure:
             case "scatter":
                 yield first, schedule.take(node, weight)
             case "concat":
-                yield from zip(node.args, (weight[own] for own in _slices_of(node)), strict=True)
+                yield from zip(node.args, (weight[:, own] for own in _slices_of(node)), strict=True)
             case "matmul":
                 yield last, schedule.multiply(node, weight, backward=True)
             case _:

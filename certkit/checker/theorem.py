@@ -38,7 +38,7 @@ from certkit.system.time.bounds import LoopBounds
 class Condition:
     """Wherever in the box `middle` +- `half` all of `where` are <= 0, `goal` is defined and < 0.
 
-    The first of `where` must be defined all over the box.
+    Each of `where` must be defined wherever in the box those before it are <= 0.
     """
 
     name: str

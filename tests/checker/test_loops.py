@@ -36,7 +36,7 @@ LOOPS = {
     "prompt": ("", "", '[memory]\nu_pending1 = { range = [-1, 1], next = "u" }'),
     "noisy": ("", "", '[disturbances]\nnoise = [-0.001, 0.001]\n[sensors]\ntheta = "theta + noise"'),
     "memory": ("", " - 0.01*z", '[memory]\nz = { range = [-9, 9], next = "0.5*z + theta" }'),
-    "windy": (" + d", "", "[disturbances]\nd = [-0.1, 0.1]\n[require]\nsettle = { theta = 0.012 }"),
+    "windy": (" + d", "", "[disturbances]\nd = [-0.1, 0.1]\n[require]\nsettle = { theta = 0.008 }"),
     "trimmed": (" + d", "", "[parameters]\nd = { nominal = 0, range = [-0.5, 0.5] }"),
     "rounded": ("", "", '[controller]\narithmetic = "float32"'),
 }
