@@ -1,77 +1,71 @@
-"""Times `certkit check` on proofs of the two-state reference certificates, and on false copies of them.
+"""Holds `certkit check` to its targets: on the gallery, on false copies of it, and on ts-cartpole at 0.95.
 
-Usage: python benchmarks/check.py REFERENCE [--gallery certificates]
+    python benchmarks/check.py [WORD ...] [--reference REFERENCE]
+
+Words choose the cases whose names contain them. The exit status is 1 if a target is missed. Times are those
+of whole processes, with their children. `verify` proves the stored level.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from certkit import load_model, verify
-from certkit.store.certificate_file import write_certificate
+from certkit.load import load_with_proof, save_model
 from process import print_header, print_row, run_certkit
 
-LIMIT_SECONDS = 120
+GALLERY = Path(__file__).resolve().parents[1] / "certificates"
+MOST_RATIO, MOST_MEGABYTES, MOST_TWO_STATE_SECONDS, MOST_GALLERY_BYTES = 10, 2000, 3, 30e6
+OPTIONS = ("--json", "--timeout=7200")
 
 
-def report(name: str, path: Path, false_copy: Path | None = None) -> bool:
-    options = ["--json", f"--timeout={LIMIT_SECONDS}"]
-    run = run_certkit("check", path, *options)
-    answer, as_expected = run.answer, run.status == 0
-    cells = [
+def meets_targets(name: str, path: Path, verify: tuple[object, ...], folder: Path) -> bool:
+    proved, checked = run_certkit("verify", *verify, *OPTIONS), run_certkit("check", path, *OPTIONS)
+    model, proof = load_with_proof(path)
+    # Each of these levels is the largest that could be proved, or near it.
+    false_claim = replace(model.claim, level=model.claim.level + 0.05 * abs(model.claim.level))
+    save_model(replace(model, claim=false_claim), proof, folder / "false.json", overwrite=True)
+    raised, states = run_certkit("check", folder / "false.json", *OPTIONS), len(model.system.states)
+    print_row(
         name,
-        answer.get("claim"),
-        answer["status"],
-        answer.get("boxes"),
-        f"{run.wall:.1f}",
-        f"{run.cpu:.1f}",
-    ]
-    if false_copy:
-        run = run_certkit("check", false_copy, *options)
-        cells += [run.answer["status"], f"{run.cpu:.1f}"]
-        as_expected &= run.status == 1
-    print_row(*cells)
-    return as_expected
-
-
-def run_case(case: Path, folder: Path) -> list[bool]:
-    model = load_model(case / "model.onnx", str(case / "system.toml"))
-    if len(model.system.states) != 2:
-        return []
-    expected, outcomes = json.loads((case / "expected.json").read_text()), []
-    for eps in (expected["eps"], None):
-        result = verify(model, eps=eps)
-        if result.claim is None:
-            sys.exit(f"{case.name}: {result.reason}")
-        # The reference level is V at a state that truly violates a condition.
-        claims = {"true": result.claim, "false": replace(result.claim, level=expected["level"] + 1e-4)}
-        for name, claim in claims.items():
-            write_certificate(
-                replace(model, claim=claim), result.proof, folder / f"{name}.json", overwrite=True
-            )
-        outcomes.append(report(case.name, folder / "true.json", folder / "false.json"))
-    return outcomes
+        states,
+        checked.answer["status"],
+        f"{checked.answer['boxes']:,}",
+        *(f"{figure:.1f}" for figure in (proved.cpu, checked.cpu, checked.cpu / proved.cpu, checked.wall)),
+        f"{checked.megabytes:.0f}",
+        f"{raised.answer['status']} in {raised.cpu:.1f}",
+    )
+    return (
+        (proved.status, checked.status, raised.status) == (0, 0, 1)
+        and checked.cpu <= MOST_RATIO * proved.cpu
+        and checked.megabytes <= MOST_MEGABYTES
+        and (states > 2 or checked.wall <= MOST_TWO_STATE_SECONDS)
+    )
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("reference", type=Path, help="a folder that holds certificates/*/model.onnx")
-    parser.add_argument("--gallery", type=Path, help="also check every two-state certificate in this folder")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--reference", type=Path, help="a folder that holds certificates/ts-cartpole")
     arguments = parser.parse_args()
-    print_header("Case", "Claim", "Verdict", "Boxes", "Wall (s)", "CPU (s)", "False copy", "CPU (s)")
-    outcomes = []
-    with tempfile.TemporaryDirectory() as folder:
-        for model in sorted(arguments.reference.glob("certificates/*/model.onnx")):
-            outcomes += run_case(model.parent, Path(folder))
-    for path in sorted(arguments.gallery.rglob("*.json")) if arguments.gallery else ():
-        if len(load_model(path).system.states) == 2:
-            outcomes.append(report(str(path.relative_to(arguments.gallery)), path))
-    return 0 if outcomes and all(outcomes) else 1
+    size = sum(path.stat().st_size for path in GALLERY.iterdir())
+    print(f"The gallery has {size / 1e6:.1f} MB.\n")
+    times = ("`verify` (CPU s)", "`check` (CPU s)", "Ratio", "`check` (s)")
+    print_header("Case", "States", "Verdict", "Boxes", *times, "MB", "A level 5% higher (CPU s)")
+    with tempfile.TemporaryDirectory() as name:
+        folder, cases = Path(name), {}
+        for path in sorted(GALLERY.glob("*.json"), key=lambda path: path.stat().st_size):
+            cases[path.stem] = path, (path, f"--level={load_with_proof(path)[0].claim.level!r}")
+        if arguments.reference:
+            case, path = arguments.reference / "certificates" / "ts-cartpole", folder / "ts-cartpole.json"
+            verify = (case / "model.onnx", "--system", case / "system.toml", "--level=0.95", "--out", path)
+            cases["ts-cartpole at 0.95"] = path, verify
+        chosen = [name for name in cases if any(word in name for word in arguments.words or [""])]
+        outcomes = [meets_targets(name, *cases[name], folder) for name in chosen]
+    return int(not (outcomes and all(outcomes) and size <= MOST_GALLERY_BYTES))
 
 
 if __name__ == "__main__":

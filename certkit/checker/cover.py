@@ -26,8 +26,7 @@ from certkit.query import Subdivision
 
 # A side is not cut below this share of the whole, or below this many doubles.
 _THINNEST, _FEWEST_DOUBLES = 2.0**-64, 8
-# Every so many halvings a side that lags this far behind is cut, and a box's middle is tried.
-_FAIR_TURN, _FAIR_LAG = 6, 8
+_FAIR_TURN = 6  # Every so many halvings a side that lags far behind is cut, and a box's middle is tried.
 _SCREENING_SHARE = 0.25  # Limits that cost at most this share of the whole are tried alone first.
 
 
@@ -75,13 +74,10 @@ class Cover:
         (low, high), n = boxes, len(self._names)
         goal, limits = (guesses.in_doubles(each, rest) for each in (finding.goal, finding.limits))
         t, suspicion = guesses.likely_violation(goal.terms, limits.terms, n)
-        shares = np.where(self._is_wide, (high - low) / (self._root[1] - self._root[0]), np.nan)
-        halvings = -np.rint(np.log2(shares))
-        is_turn = np.nansum(halvings, 0) % _FAIR_TURN == _FAIR_TURN - 1
+        shares = np.where(self._is_wide, (high - low) / (self._root[1] - self._root[0]), 0)
+        is_turn = np.rint(np.log2(np.where(self._is_wide, shares, 1))).sum(0) % _FAIR_TURN == 1
         blame = guesses.blame_by_variable(enclosure, rest, goal, limits, finding.multipliers[:, rest])
-        starves = is_turn & (np.fmax.reduce(halvings) - np.fmin.reduce(halvings) > _FAIR_LAG)
-        blame = np.where(starves | ~(blame.max(0) > 0) | ~np.isfinite(blame).all(0), shares, blame)
-        axes, each = np.where(self._is_wide, blame, -1).argmax(0), np.arange(len(rest))
+        axes, each = guesses.sides_to_cut(blame, shares, is_turn), np.arange(len(rest))
         thick = (shares > _THINNEST) & (high - low > _FEWEST_DOUBLES * np.spacing(np.maximum(-low, high)))
         if not (hopeful := thick[axes, each]).all():
             raise RejectedError(self._failure(boxes[..., hopeful.argmin()]))

@@ -6,12 +6,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from certkit.checker.arithmetic import TINY
 from certkit.checker.taylor import Enclosure, Polynomials
 from certkit.graph.node import Array, Node
 
 _TRIALS = 48
-_LAST_RESORT = 0.01
+_LAST_RESORT, _FAIR_RATIO = 0.01, 256
 # Halving a side shrinks an error of third order far more than it does a slope.
 _ERROR_WEIGHT, _SLOPE_WEIGHT = 3.0, 0.3
 
@@ -49,6 +51,8 @@ def blame_by_variable(
         np.concatenate([-limits.terms, goal.terms - multipliers * limits.terms, goal.terms], axis=1),
         np.concatenate([limits.margin, goal.margin + multipliers * limits.margin, goal.margin]),
     )
+    margins = np.concatenate([limits.margin, goal.margin])
+    errors *= np.minimum(1, margins / (errors.sum(0) + TINY))
     own, of_goal = errors[:, :-1], errors[:, -1:]
     errors = np.concatenate([own, of_goal + multipliers * own, of_goal], axis=1)
     sizes = np.abs(ways.terms[1:])
@@ -62,13 +66,47 @@ def blame_by_variable(
 
 
 def _errors_by_variable(enclosure: Enclosure, output: Node, boxes: Any) -> Array:
-    """Each node's share of the deviation is split as its arguments' slopes are."""
-    blame = np.zeros((enclosure.schedule.dimension, output.size, len(boxes)))
-    for node, share in enclosure.shares[output]:
-        slopes = sum(np.abs(np.asarray(part[..., boxes], float)) for part in enclosure.linear_parts[node])
-        per_slope = np.asarray(share[..., boxes], float) / (np.sum(slopes, 0) + np.finfo(float).tiny)
-        blame += np.einsum("ieb,keb->ikb", slopes, per_slope)
-    return blame
+    """A node's share of the deviation is due to its arguments' slopes, and to their deviations in turn."""
+    schedule, shares = enclosure.schedule, enclosure.shares[output]
+    blame = schedule.arithmetic.zeros((schedule.dimension, output.size, len(boxes)))
+    weights = {output: schedule.arithmetic.zeros((output.size, output.size, len(boxes)))}
+
+    def chosen(numbers: Any) -> Any:
+        return numbers[..., boxes] if np.ndim(numbers) and numbers.shape[-1] > 1 else numbers
+
+    for node in reversed(schedule.order) if shares else ():
+        if (weight := weights.pop(node, None)) is None or node.is_constant or not node.args:
+            continue
+        terms = [] if node in enclosure.slopes else [*enclosure.backward(node, weight, absolute=True)]
+        terms += (
+            (arg, weight * abs(chosen(k)))
+            for arg, k in zip(node.args, enclosure.slopes.get(node, ()), strict=False)
+        )
+        if node in shares:
+            amount = chosen(shares[node]) + weight * chosen(enclosure.errors[node])
+            sizes = [[*map(chosen, each)] for each in enclosure.arguments[node]]
+            # An error is of first order in each factor's slopes, and in the other's rest.
+            (_, a_linear, a_rest), (_, b_linear, b_rest) = sizes[0], sizes[-1]
+            amount = amount / ((a_linear + a_rest) * b_rest + a_rest * b_linear + TINY)
+            for arg, (slopes, linear, rest), (_, wide, other) in zip(
+                node.args, sizes, sizes[::-1], strict=True
+            ):
+                if slopes is not None:
+                    rate = amount * (other + rest * wide / (linear + rest + TINY))
+                    blame += (abs(slopes)[:, None] * rate).sum(2)
+                terms.append((arg, amount * (wide + other)))
+        for arg, term in terms:
+            weights[arg] = weights[arg] + term if arg in weights else term
+    return np.asarray(blame, float)
+
+
+def sides_to_cut(blame: Array, shares: Array, is_turn: Array) -> NDArray[np.intp]:
+    """The most blamed; or the widest for its share of the whole, if there is no blame or that one starves."""
+    blame = np.where(np.isfinite(blame).all(0) & (shares > 0), blame, 0)
+    shares = np.where((blame > 0) | ~blame.any(0), shares, 0)
+    best = blame.argmax(0)
+    starves = is_turn & (shares.max(0) > _FAIR_RATIO * shares[best, np.arange(len(best))])
+    return np.where(starves | ~blame.any(0), shares.argmax(0), best)
 
 
 @cache

@@ -52,6 +52,10 @@ class TaylorModel:
         linear, quadratic, *_ = *(np.abs(part).sum(0) for part in self.parts[1:]), 0.0, 0.0
         return linear, quadratic + self.deviation
 
+    @property
+    def outline(self) -> tuple[Any, ...]:
+        return self.parts[1] if len(self.parts) > 1 else None, *self.sizes
+
 
 class Polynomials(NamedTuple):
     """`terms` has a row for each term. `margin` covers the deviation, and rounding in a sum or a bound."""
@@ -75,9 +79,9 @@ class Enclosure:
         self.schedule, self._arithmetic, self._count = schedule, schedule.arithmetic, low.shape[1]
         self.errors: dict[Node, Numbers] = {}
         self.slopes: dict[Node, Parts] = {}
-        # For guesses: the linear parts of each nonlinear node's arguments, and its share in each output.
-        self.linear_parts: dict[Node, list[Numbers]] = {}
-        self.shares: dict[Node, list[tuple[Node, Numbers]]] = {}
+        # For guesses: the outlines of each nonlinear node's arguments, and its share in each output.
+        self.arguments: dict[Node, list[tuple[Any, ...]]] = {}
+        self.shares: dict[Node, dict[Node, Numbers]] = {}
         self._models = models = dict(self._variables(low, high))
         for node in schedule.order:
             args = () if node.is_constant else operands(node)
@@ -166,8 +170,8 @@ class Enclosure:
             factor, other = (a, b) if node.args[0].is_constant else (b, a)
             left_out = factor.deviation * (other.magnitude + other.deviation)
             return self._rounded(node, parts, a.magnitude * b.magnitude, 1, inherited, left_out)
-        self.linear_parts[node] = [*a.parts[1:2], *b.parts[1:2]]
-        if len(self.linear_parts[node]) == 2:
+        self.arguments[node] = [a.outline, b.outline]
+        if len(a.parts) > 1 and len(b.parts) > 1:
             parts = _with_product(parts, a.parts[1], b.parts[1])
         (a_linear, a_rest), (b_linear, b_rest) = a.sizes, b.sizes
         if a is b:
@@ -188,7 +192,7 @@ class Enclosure:
         ar, (linear, rest) = self._arithmetic, x.sizes
         middle, radius, shift = ar.span(x.parts[0][0], (linear + rest) * (1 + self.schedule.slack) + TINY)
         fit = self.schedule.fitter.fit(node.op, node.data, middle, radius)
-        self.linear_parts[node], zero = list(x.parts[1:2]), ar.exact(0.0)
+        self.arguments[node], zero = [x.outline], ar.exact(0.0)
         if not fit.c:
             self.slopes[node] = (zero,)
             return self._rounded(node, [fit.flat[None]], np.abs(fit.flat), 1, zero, fit.flat_error)
@@ -214,12 +218,12 @@ class Enclosure:
         terms, start = ar.zeros((schedule.terms, output.size, self._count)), 0
         for part in model.parts:
             terms[start : (start := start + len(part))] = part
-        self.shares[output] = []
+        self.shares[output] = {}
         deviation = self._deviation(output, self.shares[output])
         rounding = np.abs(terms).sum(0) * ((schedule.terms + 4) * ar.unit)
         return Polynomials(terms, (deviation + rounding) * (1 + schedule.slack))
 
-    def _deviation(self, output: Node, shares: list[tuple[Node, Numbers]] | None = None) -> Numbers:
+    def _deviation(self, output: Node, shares: dict[Node, Numbers] | None = None) -> Numbers:
         """The backward pass. The first axis of a weight counts the output's entries."""
         ar = self._arithmetic
         weights, total = {output: ar.exact(np.eye(output.size)[..., None])}, ar.zeros((output.size, 1))
@@ -229,19 +233,19 @@ class Enclosure:
             if node in self.errors:
                 share = (np.abs(weight) + TINY) * self.errors[node]
                 total = total + share.sum(1)
-                if shares is not None and self.linear_parts.get(node):
-                    shares.append((node, share))
-            for arg, term in self._backward(node, weight) if node.args and not node.is_constant else ():
+                if shares is not None and node in self.arguments:
+                    shares[node] = share
+            for arg, term in self.backward(node, weight) if node.args and not node.is_constant else ():
                 if arg in self.errors or not arg.is_constant:
                     weights[arg] = weights[arg] + term if arg in weights else term
         return total * (1 + self.schedule.slack) + TINY
 
-    def _backward(self, node: Node, weight: Numbers) -> Iterator[tuple[Node, Numbers]]:
+    def backward(self, node: Node, weight: Numbers, absolute: bool = False) -> Iterator[tuple[Node, Numbers]]:
         """The weights of the arguments' deviations, given that of the node's."""
         schedule, first, last = self.schedule, node.args[0], node.args[-1]
         match node.op:
             case "add" | "sub":
-                yield from ((first, weight), (last, weight if node.op == "add" else -weight))
+                yield from ((first, weight), (last, weight if absolute or node.op == "add" else -weight))
             case "tight":
                 yield first, weight
             case "take":
@@ -251,7 +255,7 @@ class Enclosure:
             case "concat":
                 yield from zip(node.args, (weight[:, own] for own in _slices_of(node)), strict=True)
             case "matmul":
-                yield last, schedule.multiply(node, weight, backward=True)
+                yield last, schedule.multiply(node, weight, backward=True, absolute=absolute)
             case _:
                 yield from zip(node.args, (weight * slope for slope in self.slopes[node]), strict=True)
 
