@@ -1,4 +1,4 @@
-"""Shows that the soundness tests can fail: breaks a copy of the verifier in one way after another.
+"""Shows that the soundness tests can fail: breaks a copy of certkit in one way after another.
 
     python benchmarks/mutations.py [WORD ...]
 
@@ -96,6 +96,62 @@ MUTANTS = [
     Mutant("no remainder in the volume", FIGURES, "volume.py",
            "rest = found.remainder + ", "rest = 0 * "),
 ]
+
+NUMBERS, CHECKED = "checker/test_arithmetic.py", "checker/test_checker.py"
+CUTS = "checker/test_subdivisions.py"
+WIRED, ASKED, BESIDE = "checker/test_loops.py", "checker/test_limits.py", "store/test_side_files.py"
+MUTANTS += [Mutant(f"checker: {name}", tests, f"checker/{path}.py", *edit) for name, tests, path, *edit in [
+    ("no rounding in a node", NUMBERS, "taylor", "(steps * self._arithmetic.unit)", "0"),
+    ("no rounding in a bound", NUMBERS, "taylor", "((schedule.terms + 4) * ar.unit)", "0"),
+    ("no underflow term", NUMBERS, "arithmetic", "TINY = 2.0**-400", "TINY = 5e-324 * 0"),
+    ("a box is rounded inwards", NUMBERS, "taylor", " * (1 + 2 * ar.unit)", ""),
+    ("decimals are doubles", NUMBERS, "doubles", "errors if errors.any() else None", "None"),
+    ("no truncation in a product", NUMBERS, "taylor", "+ a_rest * (b_linear + b_rest)", ""),
+    ("no truncation in a square", NUMBERS, "taylor", "0.5 * (above + below)", "0.5 * above"),
+    ("a doubtful factor is exact", NUMBERS, "taylor", "factor.deviation * (other.m", "0 * (other.m"),
+    ("a wrong sign going backward", NUMBERS, "taylor", 'else -weight', "else weight"),
+    ("signed weights bound a layer", NUMBERS, "taylor", "partial(times, absolute=True)", "times"),
+    ("a free value is zero", NUMBERS, "taylor", "(zeros, zeros + 1)", "(zeros, zeros)"),
+    ("what nothing reads is defined", NUMBERS, "taylor",
+     "total = total + share.sum(1)", "total = total + np.where(weight == 0, 0, share).sum(1)"),
+    ("no fifth derivative", NUMBERS, "parabolas", " + fifth + ", " + "),
+    ("no quartic term", NUMBERS, "parabolas", " + np.abs(c[4])", ""),
+    ("no turn at zero", NUMBERS, "parabolas", "curve.at_zero is not None", "False"),
+    ("no kink in a ReLU", NUMBERS, "parabolas", "gap(kink)", "gap(1.0)"),
+    ("no vertex", NUMBERS, "parabolas", "size + 4 * square > 0", "size >= 0"),
+    ("every function is regular", NUMBERS, "parabolas", " & curve.regular(low, high, p)", ""),
+    ("too low a bound for tanh", NUMBERS, "functions", "16 * (1 - x.least)", "15 * (1 - x.least)"),
+    ("no remainder in a table", NUMBERS, "doubles", "remainder + rounding", "rounding"),
+    ("no rounding in a table", NUMBERS, "doubles", "remainder + rounding", "remainder"),
+    ("no rounding in a power", NUMBERS, "doubles", "float(2 * abs(p) * UNIT)", "0"),
+    ("inexact nodes", NUMBERS, "doubles", "np.rint(centre / grid) * grid", "centre"),
+    ("no margin on the goal", CUTS, "discharge", "goals.margin + m * active.margin", "m * active.margin"),
+    ("no margin on a limit", CUTS, "discharge", "goals.margin + m * active.margin", "goals.margin"),
+    ("any multiplier", CUTS, "discharge", "np.abs(enclosure.schedule", "(enclosure.schedule"),
+    ("no margin outside", CUTS, "discharge", "-limits.terms, limits.margin", "-limits.terms, 0"),
+    ("V may be undefined", CHECKED, "discharge", " & (limits.margin < math.inf))[-1]", ")[-1]"),
+    ("a gap between the halves", CUTS, "boxes", "    return lower, upper",
+     "    upper[0, axes, each] += 0.1 * (upper[1] - upper[0])[axes, each]\n    return lower, upper"),
+    ("upper halves are forgotten", CUTS, "cover", "halves(boxes, axes))", "halves(boxes, axes)[:1] * 2)"),
+    ("any frame covers", CUTS, "frames", " @ half <= 1", " @ half <= 9"),
+    ("a frame's faces are too near", CUTS, "frames", "mixed - high]", "mixed - high + 0.01]"),
+    ("a tree may have a hole", CUTS, "trees", "require(not waiting,", "require(True,"),
+    ("boxes are lost between pieces", CUTS, "replay", "boxes[..., :-room]", "boxes[..., : -room - 1]"),
+    ("a timeout is an acceptance", CHECKED, "check", "not agenda.has_more()\n", "True\n"),
+    ("work under way is done", CHECKED, "workers", "        agenda.put(piece)\n", "        pass\n"),
+    ("a worker's rejection is lost", CHECKED, "workers",
+     "return error", "return Piece(0, piece.boxes[..., :0]), 0"),
+    ("no requirements", ASKED, "replay", "theorem.requirements()", "()"),
+    ("no high faces", CHECKED, "theorem", '("high", 1, self.high, self.highs),', ""),
+    ("no contraction", CHECKED, "claims/convergence", "in self._contraction(local)", "in ()"),
+    ("no bounds on rounding", WIRED, "theorem", "in self._rounding)", "in ())"),
+    ("the flow never strays", WIRED, "time/held", "sum_of(squares) - 1", "0 * sum_of(squares) - 1"),
+    ("no sensors", WIRED, "loop", "if system.sensors else {}", "if False else {}"),
+    ("any system matches", WIRED, "difference", "ours.get(label) != theirs.get(label)", "label not in ours"),
+    ("a difference commutes", WIRED, "difference", '("add", "mul")', '("add", "mul", "sub")'),
+]]
+MUTANTS += [Mutant("checker: any file is the tree", BESIDE, "store/subdivision_record.py",
+                   "digest.hexdigest() != self.sha256", "False")]
 # fmt: on
 
 

@@ -32,8 +32,8 @@ from certkit.store.subdivision_record import folder_of
 from certkit.system.load import load_system
 from certkit.system.system import System
 
-# Starting workers takes about this long, so a short proof is quicker without them.
-SECONDS_ALONE = 1.0
+# Workers take about a second to start, so a short proof is quicker without them.
+SECONDS_ALONE = 2.5
 
 
 @dataclass(frozen=True)

@@ -128,11 +128,8 @@ class Enclosure:
                     node, map(add, a.parts), add(a.magnitude), len(node.data), add(a.deviation)
                 )
             case "matmul":
-                times, bound = (
-                    partial(schedule.multiply, node),
-                    partial(schedule.multiply, node, absolute=True),
-                )
-                steps = node.args[1].size + 1
+                times, steps = partial(schedule.multiply, node), node.args[1].size + 1
+                bound = partial(times, absolute=True)
                 return self._rounded(node, map(times, a.parts), bound(a.magnitude), steps, bound(a.deviation))
             case "add" | "sub":
                 sums = _combined(a.parts, b.parts, node.op == "sub")

@@ -160,6 +160,19 @@ def test_an_underflow_is_remembered_when_it_is_magnified():
     assert assert_holds(node, [1e-170] * 3, [1e-170] * 3, rng) < math.inf
 
 
+def test_a_doubtful_constant_times_a_variable():
+    factor = graph.rational("1/3") + 1e40 - 1e40
+
+    def truth(x):
+        return x[0] / 3
+
+    assert (
+        1 / 3
+        < assert_holds(factor * X[0], [-1.0] * 3, [1.0] * 3, np.random.default_rng(0), truth=truth)
+        < math.inf
+    )
+
+
 def test_a_model_holds_a_mean_over_free_values_and_signs_cancel():
     rng, inner = np.random.default_rng(0), graph.tanh(X[0] + 0.3 * free("mean", 1))
 

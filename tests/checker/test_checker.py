@@ -8,6 +8,7 @@ import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from certkit.checker import check as entry
 from certkit.checker import workers
 from certkit.checker.check import check
 from certkit.checker.doubles import Doubles
+from certkit.checker.replay import Agenda, Replay
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
 from certkit.claims.reaches_ball import ReachesBall
@@ -312,6 +314,16 @@ def test_workers_agree_with_one_process(tmp_path, monkeypatch):
     assert (together.status, together.boxes) == ("accepted", alone.boxes)
     assert "violated" in check(stored(tmp_path, edit=in_claim(level=1.2)), workers=2).reason
     assert check(stored(tmp_path), workers=2, timeout=0.1).status == "unknown"
+
+
+def test_work_that_is_under_way_at_the_deadline_is_not_done(monkeypatch):
+    agenda, clock = Agenda(Replay(*proved("ball")).covers[:1]), iter([0.0, 2.0])
+    monkeypatch.setattr(workers, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(workers, "_POLL_SECONDS", 0)
+    assert not list(
+        workers.in_parallel(workers.Errand(certificate_text(*proved("ball")), False), agenda, 1, 1.0)
+    )
+    assert agenda.has_more()
 
 
 def test_a_cluster_agrees_with_one_process(scheduler, tmp_path, capsys):

@@ -1,23 +1,33 @@
 """Stored trees and frames are hints: whatever they say, the checker's boxes cover the condition's box."""
 
 import tracemalloc
+import zlib
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from certkit import graph
 from certkit.certificate import Certificate
-from certkit.checker import trees
+from certkit.checker import guesses, trees
 from certkit.checker.check import check
+from certkit.checker.discharge import examine
+from certkit.checker.doubles import Doubles
 from certkit.checker.replay import Agenda, Replay
+from certkit.checker.schedule import Schedule
+from certkit.checker.taylor import Enclosure
+from certkit.checker.theorem import Condition
 from certkit.claims.proof import Proof
 from certkit.claims.reaches_ball import ReachesBall
+from certkit.graph.node import free
 from certkit.model import Model
 from certkit.query import LEAF, SPLIT, Frame, Subdivision
 from certkit.store import subdivision_record
 from certkit.system.load import parse_system
 
+X, NOISE = graph.variable("x", 1), 0.2 * free("noise", 1)
 ONE_BOX = bytes([LEAF])
 TURNED = Frame((0, 1), (0.0, 1.0), ((2.0, 2.0), (-4.0, 4.0)))
 
@@ -97,6 +107,20 @@ def test_no_tree_and_no_frame_hides_a_violation(frame, spot):
     assert [float(part.split("=")[1]) for part in reason.split(",")] == pytest.approx(spot, abs=1e-3)
 
 
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.integers(0, len(TREE)),
+    st.integers(0, 3),
+    st.lists(st.sampled_from([0, 7, 8, 9, 255]), max_size=3),
+    st.booleans(),
+)
+def test_no_fuzzed_tree_gets_a_false_claim_accepted(start, length, insert, is_packed):
+    data = zlib.compress(TREE) if is_packed else TREE
+    data = data[: (start := start % len(data))] + bytes(insert) + data[start + length :]
+    tree, changes = (TREE, {"packed": (data,)}) if is_packed else (data, {})
+    assert verdict_with(tree, model=model_with(height=1.5), **changes).status == "rejected"
+
+
 def test_what_lies_in_a_frame_but_outside_the_box_does_not_count():
     assert verdict_with(TREE, TURNED, model_with((1.01, 1), 1.5)).accepted
 
@@ -119,6 +143,25 @@ def test_a_wrong_frame_is_rejected(change, cause):
     verdict = verdict_with(TREE, replace(TURNED, **change))
     assert verdict.status == "rejected"
     assert cause in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("limit", "goal", "multiplier", "shown"),
+    [
+        (X, X - 0.1, 1.0, True),
+        (X, X - 0.1 + NOISE, 1.0, False),
+        (X + NOISE, X - 0.1, 1.0, False),
+        (X, -X - 0.1, -1.0, False),
+        (X + 1.1, X, 0.0, True),
+        (X + 1.1 + NOISE, X, 0.0, False),
+    ],
+    ids=range(6),
+)
+def test_a_limit_helps_only_as_far_as_it_is_certain(limit, goal, multiplier, shown, monkeypatch):
+    monkeypatch.setattr(guesses, "multipliers", lambda *_: multiplier)
+    enclosure = Enclosure(Schedule(Doubles(), (X,), [limit, goal]), -np.ones((1, 1)), np.ones((1, 1)))
+    with np.errstate(all="ignore"):
+        assert examine(Condition("", (X,), None, None, (limit,), goal), enclosure).shown == [shown]
 
 
 def test_a_large_tree_is_read_in_little_memory():

@@ -1,8 +1,14 @@
-"""Every certificate in the gallery is proved again. The largest take minutes, and need `--long`."""
+"""Every certificate in the gallery is proved again, and checked.
+
+The largest take minutes, and need `--long`.
+"""
 
 import pytest
 
 from certkit import check, load_model, verify
+from certkit.checker.replay import Replay
+from certkit.load import load_with_proof
+from certkit.store.subdivision_record import side_files, unpacked
 from tests.support import ROOT
 
 GALLERY = ROOT / "certificates"
@@ -27,5 +33,24 @@ def test_the_stored_claim_is_proved_again(name, request):
     assert (result.status, result.claim.kind) == ("proved", model.claim.kind)
 
 
-def test_the_checker_accepts_the_pendulum():
-    assert check(GALLERY / "pendulum-ldp.json").accepted
+@pytest.mark.parametrize("name", NAMES)
+def test_the_stored_proof_is_accepted(name, request):
+    path = GALLERY / f"{name}.json"
+    if len(load_model(path).system.states) > 2 and not request.config.getoption("--long"):
+        pytest.skip("needs --long")
+    verdict = check(path)
+    assert verdict.accepted, verdict.reason
+
+
+def test_each_proof_is_whole_and_the_gallery_is_small():
+    named = set()
+    for path in (GALLERY / f"{name}.json" for name in NAMES):
+        model, proof = load_with_proof(path)
+        assert proof == load_with_proof(path.with_suffix(".onnx"))[1]
+        assert proof.subdivisions
+        assert Replay(model, proof).covers
+        for tree, subdivision in side_files(proof, path).items():
+            assert sum(map(len, unpacked(subdivision, tree.name))) == subdivision.boxes
+            named.add(tree)
+    assert named == set(GALLERY.glob("*.proof"))
+    assert sum(path.stat().st_size for path in GALLERY.iterdir()) < 30e6
