@@ -145,7 +145,7 @@ MUTANTS += [Mutant(f"checker: {name}", tests, f"checker/{path}.py", *edit) for n
     ("no high faces", CHECKED, "theorem", '("high", 1, self.high, self.highs),', ""),
     ("no contraction", CHECKED, "claims/convergence", "in self._contraction(local)", "in ()"),
     ("no bounds on rounding", WIRED, "theorem", "in self._rounding)", "in ())"),
-    ("the flow never strays", WIRED, "time/held", "sum_of(squares) - 1", "0 * sum_of(squares) - 1"),
+    ("the flow never strays", WIRED, "time/held", "sum_of(powers) - 1", "0 * sum_of(powers) - 1"),
     ("no sensors", WIRED, "loop", "if system.sensors else {}", "if False else {}"),
     ("any system matches", WIRED, "difference", "ours.get(label) != theirs.get(label)", "label not in ours"),
     ("a difference commutes", WIRED, "difference", '("add", "mul")', '("add", "mul", "sub")'),
