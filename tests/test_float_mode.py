@@ -13,7 +13,8 @@ import pytest
 import certkit
 from certkit import Certificate, InputError, Model, float_mode, graph
 from certkit.checker import workers
-from certkit.checker.replay import Replay
+from certkit.checker.rejection import RejectedError
+from certkit.checker.replay import Agenda, Replay
 from certkit.float_mode import standard_floats
 from certkit.graph.compiled import elementary, threads
 from certkit.native import curves
@@ -138,13 +139,14 @@ def test_cluster_workers_do_not_keep_their_mode():
 def test_the_checker_and_its_workers_reject_in_any_mode(mode):
     result, unstable = certkit.verify(with_gain(0.5), eps=0.1), with_gain(3)
     forged = Model(unstable.system, unstable.controller, unstable.certificate, result.claim), result.proof
-    text, pieces = certificate_text(*forged), Replay(*forged).roots()
+    errand, agenda = workers.Errand(certificate_text(*forged), False), Agenda(Replay(*forged).covers)
+    assert agenda.has_more()
     workers._replay.cache_clear()
     enter(mode)
     assert certkit.check(forged, workers=1).status == "rejected"
-    while not isinstance(answer := workers.work(text, pieces), str):
-        pieces = answer[0]
-        assert pieces
+    while not isinstance(answer := errand(agenda.take()), RejectedError):
+        agenda.put(answer[0])
+        assert agenda.has_more()
 
 
 @pytest.mark.parametrize("mode", ["up", "down"])

@@ -73,6 +73,8 @@ DEFINITIONS = {
     "min": lambda a, b: a if a < b else b - _relu(b - a),
     "clip": lambda x, low, high: low + _relu(x - low) - _relu(x - high) if low < high else NAN,
     "sign": _sign,
+    "mean": lambda x: x,
+    "tight": lambda x: x,
     "where": lambda test, a, b: a if test > 0 else b if test < 0 else NAN,
     "step": lambda x: arb(1) if x > 0 else arb(0) if x < 0 else arb(0.5),
     "tanh_slope": lambda x: x.sech() ** 2,

@@ -344,6 +344,6 @@ OPERATORS: dict[str, Operator] = {
         lambda s, x: s.Min(s.Max(x, -1), 1),
     ),
     "mean": Operator(1, lambda m, x: x, lambda y, x: (1,), lambda y, x: x, internal=True),
-    "tight": Operator(1, lambda m, x: x, lambda y, x: (1,), internal=True),
+    "tight": Operator(1, lambda m, x: x, lambda y, x: (1,), None, lambda s, x: x, internal=True),
 }
 ARITIES.update({name: operator.arity for name, operator in OPERATORS.items()})

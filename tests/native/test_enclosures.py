@@ -136,7 +136,7 @@ def check_gradient(x, scalar, low, high, rng):
 
 def test_no_operator_is_left_out():
     assert set(arb_oracle.DEFINITIONS) == set(OPERATORS) == {op for op, _ in CASES}
-    assert {op for op, operator in OPERATORS.items() if operator.expansion is None} == set(PRIMITIVES)
+    assert {op for op, operator in OPERATORS.items() if operator.expansion is None} == {*PRIMITIVES, "tight"}
 
 
 @pytest.mark.parametrize(("op", "exponent"), CASES)

@@ -17,6 +17,7 @@ from certkit.errors import InputError
 from certkit.load import load_model
 from certkit.model import Model
 from certkit.onnx.model_file import read_model, read_proof, write_model
+from certkit.query import Subdivision
 from tests.support.onnx_files import parsed, plant, run_onnxruntime, saved
 
 X = plant().x
@@ -91,7 +92,8 @@ def test_random_graphs_survive_the_round_trip(tmp_path_factory, node):
 
 
 def test_a_written_file_needs_nothing_else(tmp_path):
-    model, proof, path = example(), Proof("native", {"decrease": bytes([8, 0, 3])}), tmp_path / "model.onnx"
+    model, path = example(), tmp_path / "model.onnx"
+    proof = Proof("native", {"decrease": Subdivision.of([bytes([8, 0, 3])])})
     write_model(model, path, proof=proof)
     back = read_model(path)
     assert (back.system.text, back.certificate, back.claim) == (model.system.text, model.certificate, CLAIM)
@@ -117,9 +119,9 @@ def test_a_written_file_is_not_wired_twice(tmp_path):
 def test_another_system_must_have_the_same_names(tmp_path):
     write_model(example(), path := tmp_path / "model.onnx")
     assert read_model(path, plant(limit="3")).system is plant(limit="3")
-    with pytest.raises(InputError, match=r"made for the states \['x0', 'x1'\]"):
+    with pytest.raises(InputError, match=r"is for the states \['x0', 'x1'\]"):
         read_model(path, plant(prefix="z"))
-    with pytest.raises(InputError, match="made for the inputs"):
+    with pytest.raises(InputError, match="give 'u1' the same name"):
         read_model(path, plant(inputs=2))
 
 

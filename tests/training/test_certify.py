@@ -242,7 +242,7 @@ def test_running_out_of_time_is_unknown():
 
 def test_resuming_refuses_a_policy_that_differs_only_between_any_samples(tmp_path):
     system = parse_system('states.x = [-1, 1]\ninputs.u = [-9, 9]\ndynamics.x = "u"')
-    options = {"out": tmp_path, **quick("quadratic", 1)}
+    options = {"out": tmp_path, "certificate": "quadratic", "settings": {"rounds": 1}}
     assert certify(Model(system, -system.x, None), **options).result.proved
     bumped = graph.relu(1 - 1e6 * graph.absolute(system.x - 0.3)) - system.x
     with pytest.raises(InputError, match="another policy"):

@@ -1,6 +1,6 @@
 """The native verifier beside dReal, on the decrease condition of one reference certificate.
 
-python benchmarks/dreal.py REFERENCE [--case wf-tracking] [--level C] [--timeout SECONDS]
+python benchmarks/dreal_speed.py REFERENCE [--case wf-tracking] [--level C] [--timeout SECONDS]
 """
 
 from __future__ import annotations
