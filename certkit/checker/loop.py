@@ -8,6 +8,7 @@ from certkit.checker.primitives import clip, in_primitives
 from certkit.checker.rejection import require
 from certkit.checker.time import TIME_RULES
 from certkit.checker.time.rules import Plant
+from certkit.checker.turns import repeats
 from certkit.graph.node import Node, concat, entry_of, free, substitute, variable
 from certkit.system.domain import Axis
 from certkit.system.system import System
@@ -54,6 +55,21 @@ class WiredLoop:
             entry = table and entry_of(table, i if i < size else i - size)
             if entry and entry.op == "clip" and entry.args[1:] == (axis.low, axis.high):
                 self.confined.add(i)
+
+
+def wrapped_states(system: System, controller: Node | None, value: Node) -> set[int]:
+    """The periodic states in which V, the command and the memory repeat. The plant must, in every one."""
+    x, is_map = variable("x", len(system.states)), not TIME_RULES[system.time.kind].has_derivatives
+    own = [each for each in (controller, system.memory) if each]
+    parts, wrapped = [value, *substitute(own, {x: system.sensors or x})], set()
+    for i, axis in enumerate(system.states):
+        if axis.periodic:
+            period = axis.high - axis.low
+            require(
+                repeats(system.dynamics, x, i, period, is_map), f"the plant does not repeat in {axis.name}"
+            )
+            wrapped |= {i} if all(repeats(part, x, i, period) for part in parts) else set()
+    return wrapped
 
 
 def ends(axes: Sequence[Axis]) -> tuple[Node, Node]:

@@ -11,7 +11,7 @@ from flint import arb
 
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.functions import ZERO
-from certkit.checker.loop import WiredLoop, ends
+from certkit.checker.loop import WiredLoop, ends, wrapped_states
 from certkit.checker.primitives import absolute, all_clear, in_primitives, worst
 from certkit.checker.rejection import require
 from certkit.checker.rounding import rounding_goals
@@ -64,8 +64,12 @@ class Theorem(ABC):
         self.n, self.uncertain = len(system.states), len(system.uncertain)
         self.x = variable("x", self.n)
         self.variables = (self.x, variable("w", self.uncertain)) if self.uncertain else (self.x,)
-        self.low, self.high = ends(system.states)
-        self.lows, self.highs = map(evaluate, ends(system.states + system.uncertain))
+        self.wrapped, axes = wrapped_states(system, controller, value), list(system.states)
+        for i in self.wrapped:
+            middle, half = system.equilibrium_state[i], (axes[i].high - axes[i].low) * 0.5
+            axes[i] = Axis("", middle - half, middle + half)
+        self.low, self.high = ends(axes)
+        self.lows, self.highs = map(evaluate, ends([*axes, *system.uncertain]))
         require(all(self.lows[: self.n] < self.highs[: self.n]), "the box is empty")
         shift = system.equilibrium_shift and concat(
             entry_of(system.equilibrium_shift, i) for i in range(self.n)
@@ -87,10 +91,17 @@ class Theorem(ABC):
         require(self.may_narrow or not self.claim.final_ellipsoid, "this claim has no final ellipsoid")
         *near_target, decrease = self.progress(local)
         yield from near_target
-        yield from (self.everywhere(name, [], goal) for name, goal in self._rounding)
+        # The code reads a periodic state in its range as written.
+        low, high = map(evaluate, ends(self.system.states + self.system.uncertain))
+        for name, goal in self._rounding:
+            yield Condition(name, self.variables, (low + high) / 2, (high - low) / 2, (), goal)
         yield self.everywhere("defined", [self.region], total(0 * self.f) + (self.loop.step.premise or -1))
-        for i in sorted(set(range(self.n)) - self.loop.confined):
-            yield from self._boundary(i)
+        for i in sorted(set(range(self.n)) - self.loop.confined - self.wrapped):
+            yield from self._boundary("boundary", i, self.region)
+            for side, face in (("low", self.lows), ("high", self.highs)) * self.system.states[i].periodic:
+                clear = self.everywhere(f"boundary:{i}:{side} seam", [self.region], constant(1.0))
+                clear.middle[i], clear.half[i] = face[i], ZERO
+                yield clear
         yield decrease
 
     def requirements(self) -> Iterator[Condition]:
@@ -125,7 +136,8 @@ class Theorem(ABC):
         state = self.x + self.shift * unnamed if self.shift else self.x
         goals = [self.at(state, self.region)]
         if self.shift:
-            goals += (goal for i, _, goal in self.outside(state, self.low, self.high) if unnamed[i])
+            beyond = self.outside(state, self.low, self.high)
+            goals += (goal for i, _, goal in beyond if unnamed[i] and i not in self.wrapped)
         template = self._of_states("[require] initial", [], self.region)
         lows, highs = map(evaluate, ends(axes))
         for i, (asked, axis) in enumerate(zip(axes, self.system.states, strict=True)):
@@ -133,7 +145,8 @@ class Theorem(ABC):
             # Balls cannot tell that 0.1 <= 0.1.
             above = asked.low is axis.low or self.lows[i] <= low
             below = asked.high is axis.high or high <= self.highs[i]
-            require(above and below, f"[require] initial for {axis.name} does not lie inside the box")
+            inside = i in self.wrapped or (above and below)
+            require(inside, f"[require] initial for {axis.name} does not lie inside the box")
             extent = ((low + high) / 2, (high - low) / 2) if low < high else (low.union(high), ZERO)
             template.middle[i], template.half[i] = extent
         return (replace(template, goal=goal) for goal in goals)
@@ -187,7 +200,12 @@ class Theorem(ABC):
         condition.middle[: self.n], condition.half[: self.n] = self.centre, reach
         return condition
 
-    def _boundary(self, i: int) -> Iterator[Condition]:
+    def within_one_turn(self) -> Iterator[Condition]:
+        """What is written in `offset` does not repeat, so the inner set must not lead across the far side."""
+        for i in sorted(self.wrapped):
+            yield from self._boundary("inner", i, self.trap)
+
+    def _boundary(self, name: str, i: int, where: Node) -> Iterator[Condition]:
         for side, outward, end, face in (
             ("low", -1, self.low, self.lows),
             ("high", 1, self.high, self.highs),
@@ -196,7 +214,7 @@ class Theorem(ABC):
             goal = worst(
                 [outward * self.time.beyond(place, end[i]) for place in places], self.high[i] - self.low[i]
             )
-            condition = self.everywhere(f"boundary:{i}:{side}", [self.region], goal)
+            condition = self.everywhere(f"{name}:{i}:{side}", [where], goal)
             if self.time.exits_at_faces:
                 condition.middle[i], condition.half[i] = face[i], ZERO
             yield condition

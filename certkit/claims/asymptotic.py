@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certkit import graph
-from certkit.claims import ellipsoid, trim
+from certkit.claims import ellipsoid, hypotheses, trim
 from certkit.claims.figures import outward, rounded_up
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import LocalArgument
@@ -59,9 +59,10 @@ class Asymptotic(ReachesSet):
     def progress(self, loop: LyapunovLoop, local: LocalArgument | None) -> list[Query]:
         assert local is not None
         target = self.target(loop, local)
-        leads_in = inner(loop, target, local, loop.above(self.trapping_level))
+        trap = loop.above(self.trapping_level)
+        leads_in = [*hypotheses.within_one_turn(loop, trap), inner(loop, target, local, trap)]
         rests = local.trim and trim.queries(loop, self.centre, local.metric, local.trim, self.enclosure or ())
-        return [*super().progress(loop, local), leads_in, *contraction(loop, target, local), *(rests or ())]
+        return [*super().progress(loop, local), *leads_in, *contraction(loop, target, local), *(rests or ())]
 
     @property
     def final_level(self) -> None:

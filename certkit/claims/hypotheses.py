@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from certkit import graph
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.target import Target
-from certkit.query import Query
+from certkit.graph import Node
+from certkit.query import Box, Query
 
 
 def defined(loop: LyapunovLoop, level: float) -> Query:
@@ -21,11 +24,22 @@ def decrease_between(loop: LyapunovLoop, trap: float, level: float) -> Query:
     return loop.on_region("decrease", loop.v_change, level, lower=trap)
 
 
+def within_one_turn(loop: LyapunovLoop, trap: float) -> list[Query]:
+    """From S, no periodic state passes the far side. A polynomial of the state would jump there."""
+    return _on_faces("inner", loop, loop.crossings(loop.domain.periodic), trap)
+
+
 def boundary(loop: LyapunovLoop, level: float) -> list[Query]:
     """From R, the loop stays strictly inside the box."""
+    return _on_faces("boundary", loop, loop.exits(), level)
+
+
+def _on_faces(
+    condition: str, loop: LyapunovLoop, exits: Iterable[tuple[str, Box, Node]], level: float
+) -> list[Query]:
     return [
-        Query(f"boundary:{name}", loop.variables, box, excess, loop.v, upper=level)
-        for name, box, excess in loop.exits()
+        Query(f"{condition}:{name}", loop.variables, box, excess, loop.v, upper=level)
+        for name, box, excess in exits
     ]
 
 

@@ -43,6 +43,9 @@ class LyapunovLoop(ClosedLoop):
             self.layer.argument_below,
         )
 
+    def _must_repeat(self) -> list[Node]:
+        return [*super()._must_repeat(), self.v]
+
     def within(self, bounds: LoopBounds) -> LyapunovLoop:
         return LyapunovLoop(self.system, self.controller, self.certificate, bounds)
 

@@ -39,7 +39,8 @@ class ReachesSet(Claim):
         images = (
             loop.on_region("image:final", each - 1, trap, excluded=1 - form) for each in loop.images(form)
         )
-        return [loop.on_region("inner", loop.change(form), trap, excluded=form - 1), *images]
+        falls = loop.on_region("inner", loop.change(form), trap, excluded=form - 1)
+        return [falls, *images, *hypotheses.within_one_turn(loop, trap)]
 
     def at_the_end(self, name: str, loop: LyapunovLoop, goal: Node) -> list[Query]:
         room = self.final_ellipsoid and 1 - self.final_form(loop)

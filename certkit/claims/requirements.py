@@ -23,6 +23,8 @@ def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
     if shift:
         state += shift * moves
     for index, (asked, axis) in enumerate(zip(axes, system.states, strict=True)):
+        if index in loop.domain.periodic:
+            continue
         if not (asked.low is axis.low or (box.outer[index, 0] >= whole[index, 0] and not moves[index])):
             yield Query("range", loop.variables, box, axis.low - state[index])
         if not (asked.high is axis.high or (box.outer[index, 1] <= whole[index, 1] and not moves[index])):

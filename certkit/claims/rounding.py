@@ -18,7 +18,8 @@ from certkit.system.system import System
 def queries(loop: ClosedLoop) -> list[Query]:
     if not (loop.system.rounds and loop.controller and loop.bounds.rounding):
         return []  # A loop that rounds, and has no bounds, is not enclosed.
-    return within(loop.domain, analysis_of(loop.system, loop.controller), loop.bounds.rounding)
+    # The code reads a periodic state in its range as written.
+    return within(loop.system.domain, analysis_of(loop.system, loop.controller), loop.bounds.rounding)
 
 
 @lru_cache(maxsize=4)

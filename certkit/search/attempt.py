@@ -106,6 +106,9 @@ def describe(loop: ClosedLoop, obstacle: Obstacle) -> str:
     condition = obstacle.query.condition
     if obstacle.timed_out:
         return f"time ran out on the {condition} condition; a longer --timeout may prove more"
+    if obstacle.query.name.endswith("seam") and obstacle.place is not None:
+        place = loop.domain.name(obstacle.place)
+        return f"the region meets the seam at {place}, and V or the controller is not shown to repeat there"
     if obstacle.witness and is_real(loop, obstacle.witness) and condition in _FAILURES:
         return f"{_FAILURES[condition]} at {loop.domain.name(obstacle.witness.point)}"
     doubt = _DOUBTS.get(condition, f"the {condition} condition could not be decided")

@@ -44,7 +44,7 @@ def find_equilibria(loop: ClosedLoop, starts: Array) -> list[Equilibrium]:
         return loop.time.drift_jacobian(jacobian(states).reshape(-1, loop.n, loop.n))
 
     roots, converged = find_roots(drift, slopes, starts, loop.domain.widths)
-    for state in roots[converged & loop.domain.contains(roots)]:
+    for state in loop.domain.wrap(roots[converged & loop.domain.contains(roots)]):
         matrix = jacobian(state[None]).reshape(loop.n, loop.n)
         if np.isfinite(matrix).all() and all(loop.domain.distance(state, e.state) > _DISTINCT for e in found):
             found.append(Equilibrium(state, matrix, loop.time.exponents(matrix)))

@@ -34,6 +34,7 @@ _LEAST_SHARES, _FINAL_SET_SHARES = (1e-2, 1e-4, 1e-7), (1e-20, 1e-15, 1e-12, 1e-
 _NEAR_SHARE = 0.02  # A violation this low in a gap belongs to the inner set.
 _FINEST_SCALE = 1e-12  # A final set is as small as its disturbance, so samples must reach this far down.
 _RAISES = 8
+_OFF_THE_SEAM = "centre a periodic state's range on it, or write V and the controller in its sin and cos"
 _NOT_EXCUSED = ", and no inner set that holds that state could be proved; try a lower level, or none"
 
 
@@ -51,9 +52,8 @@ def attempts(finder: LevelFinder, level: float | None) -> Iterator[Attempt]:
     at_stable = samples.v(loop.domain.with_nominal(stable.state[None]))[0] if stable else math.inf
     in_region = stable and (level is None or at_stable < loop.above(level))
     if stable and np.isin(stable.state - loop.domain.ranges.T, 0).any():
-        yield Attempt(
-            f"the equilibrium {loop.domain.name(stable.state)} is on a face of the box; widen the box"
-        )
+        remedy = _OFF_THE_SEAM if loop.seams else "widen the box"
+        yield Attempt(f"the equilibrium {loop.domain.name(stable.state)} is on a face of the box; {remedy}")
     elif system.rounds or (system.uncertain and not common):
         if stable and in_region and not (system.rounds or loop.domain.is_disturbed):
             yield from _Search(finder, level, stable.state, stable).attempts()

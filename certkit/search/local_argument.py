@@ -64,6 +64,8 @@ class LocalSearch:
         trap = loop.above(trapping_level)
         if self._fit and not self._trim:
             return "for some values of the parameters, no equilibrium was found"
+        if any(map(self._finder.obstacle, hypotheses.within_one_turn(loop, trap))):
+            return "the inner set reaches all the way round a periodic state"
         whitening = _whitening(self._offsets(self._samples.below(trap))) if loop.n > 2 else None
         for metrics in self._metrics(whitening):
             starts = filter(None, map(self._rate_and_basis, metrics))

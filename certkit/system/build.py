@@ -11,6 +11,7 @@ from certkit.system import controller_tables, tables
 from certkit.system.declared_equilibrium import declared_equilibrium
 from certkit.system.domain import Axis
 from certkit.system.expression import parse_expression
+from certkit.system.periodicity import period_of, shift_per_turn
 from certkit.system.scope import Scope
 from certkit.system.system import Requirements, Simulation, System
 from certkit.system.terms import Terms, by_position, located, position
@@ -63,7 +64,32 @@ def build_system(file: tables.SystemFile, text: str, stored: bool) -> System:
         simulation=_simulation(file.simulation, terms, time),
         nominal_uses=terms.nominal_uses,
     )
+    _require_plant_repeats(system)
     return replace(system, time=time.tuned(lambda: system.stiffness))
+
+
+def _require_plant_repeats(system: System) -> None:
+    domain, names, is_map = system.domain, system.state_names, not system.time.has_derivatives
+    for index in domain.periodic:
+        name, period = names[index], period_of(domain, index)
+        if period is None:
+            raise InputError(
+                f"[states] {name}: a period must be a rational number, or one times pi; rescale the state"
+            )
+        for k, shift in enumerate(shift_per_turn(system.dynamics, domain, index)):
+            if is_map and k == index and shift != period:
+                raise InputError(
+                    f"[dynamics] {name}: it must gain one period when the periodic {name} does; write "
+                    f'"{name} + ...", with no wrapping or clipping, '
+                    f"and {name} elsewhere only in sin, cos or tan"
+                )
+            if shift != {} and not (is_map and k == index):
+                raise InputError(
+                    f"[dynamics] {names[k]}: it is not shown to repeat when the periodic {name} makes "
+                    "a turn; "
+                    f"write {name} only in sin, cos or tan, whose argument then gains an exact multiple of "
+                    '2*pi (write "pi", not 3.14159), or remove periodic = true'
+                )
 
 
 def _is_clipped(following: Node | None, axis: Axis) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,11 @@ class Axis:
     unit: str | None = None
     written: tuple[str, str] = field(default=("", ""), compare=False)
     saturates: bool = False  # Its next value is clipped to this range, so it cannot leave.
+    periodic: bool = False  # The two ends are one point.
+
+    @property
+    def period(self) -> Node:
+        return self.high - self.low
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Domain:
 
     `ranges` has the states' rounded ends, and is for searches. Proofs use `box`. `shift` is how far the
     declared equilibrium is from its nominal place, as a graph of `w`, if it moves with the `measured` entries
-    of that.
+    of that. `periodic` has the indices of the periodic states.
     """
 
     def __init__(
@@ -60,6 +65,7 @@ class Domain:
         self.ranges, self.uncertain_ranges = rounded_ranges(states), rounded_ranges(uncertain)
         self.middle, self.widths = self.ranges.mean(axis=1), np.ptp(self.ranges, axis=1)
         self.half_widths, self.volume = self.widths / 2, float(self.widths.prod())
+        self.periodic = tuple(k for k, axis in enumerate(states) if axis.periodic)
 
     @property
     def room(self) -> float:
@@ -82,7 +88,34 @@ class Domain:
     @cached_property
     def limits(self) -> Array:
         """The ranges that a state could leave."""
-        return np.where([[axis.saturates] for axis in self.states], [-np.inf, np.inf], self.ranges)
+        closed = [[axis.saturates or axis.periodic] for axis in self.states]
+        return np.where(closed, [-np.inf, np.inf], self.ranges)
+
+    def wrapping(self, indices: Sequence[int], centre: Array) -> Domain:
+        """The same states, of which only these are periodic. Their ranges are the turn about `centre`."""
+        if not self.periodic:
+            return self
+        states = [replace(axis, periodic=False) for axis in self.states]
+        for k in indices:
+            half = 0.5 * states[k].period
+            states[k] = replace(self.states[k], low=centre[k] - half, high=centre[k] + half)
+        return Domain(tuple(states), self.uncertain, self.shift)
+
+    def wrap(self, states: Array) -> Array:
+        """The same states or points, with each periodic entry in its range."""
+        return self._within_a_turn(states, self.ranges[:, 0])
+
+    def difference(self, states: Array, other: Array | float) -> Array:
+        """The shorter way round."""
+        return self._within_a_turn(states - other, -self.half_widths)
+
+    def _within_a_turn(self, rows: Array, starts: Array) -> Array:
+        rows = np.array(rows, dtype=np.float64) if self.periodic else rows
+        for k in self.periodic:
+            turns = np.floor((rows[..., k] - starts[k]) / self.widths[k])
+            is_at_the_end = rows[..., k] == starts[k] + self.widths[k]
+            rows[..., k] -= np.where(is_at_the_end, 0, turns) * self.widths[k]
+        return rows
 
     @cached_property
     def model_input(self) -> Node:
@@ -141,14 +174,15 @@ class Domain:
         return ", ".join(f"{axis.name} = {value + 0.0:.{digits}g}" for axis, value in pairs)
 
     def clip(self, states: Array) -> Array:
-        return np.clip(states, *self.ranges.T)
+        return np.clip(self.wrap(states), *self.ranges.T)
 
     def contains(self, states: Array) -> Any:
+        states = self.wrap(states)
         return ((self.ranges[:, 0] <= states) & (states <= self.ranges[:, 1])).all(axis=-1)
 
     def distance(self, states: Array, other: Array) -> Array:
         """The greatest along any axis, in half-widths."""
-        return np.abs((states - other) / self.half_widths).max(axis=-1)
+        return np.abs(self.difference(states, other) / self.half_widths).max(axis=-1)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """States, drawn evenly."""
@@ -181,7 +215,7 @@ class Domain:
 
     def offsets(self, points: Array, centre: Array) -> Array:
         """Of points from a state that moves as the equilibrium does."""
-        return points[:, : self.n] - centre - self.shifts(points[:, self.n :])
+        return self.difference(points[:, : self.n] - centre, self.shifts(points[:, self.n :]))
 
     def with_nominal(self, states: Array) -> Array:
         values = np.ravel(graph.evaluate([axis.nominal for axis in self.uncertain]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from certkit import graph
 from certkit.graph import Array, Node, Operand
 from certkit.query import Box
+from certkit.system.domain import Domain
+from certkit.system.periodicity import repeats
 from certkit.system.system import System
 from certkit.system.time.bounds import LoopBounds
 from certkit.system.time.motion import LoopParts, Motion
@@ -24,12 +26,32 @@ class ClosedLoop:
 
     `evolution` is the derivative of the state `x`, or the next state, as a simulation has it. With `bounds`,
     `motion` encloses the real loop. Without, it is that evolution.
+
+    In `domain`, a periodic state stays so only if the loop repeats in it, and its range is then the turn
+    about the declared equilibrium. The others are the `seams`. Those are read on their ranges as written, and
+    the loop may jump at their ends.
     """
 
     def __init__(self, system: System, controller: Node | None, bounds: LoopBounds | None = None) -> None:
-        self.system, self.controller, self.domain, self.time = system, controller, system.domain, system.time
+        self.system, self.controller, self.time = system, controller, system.time
         self.x, self.n, self.variables = system.x, system.domain.n, system.domain.variables
         self.bounds = bounds or LoopBounds()
+
+    @cached_property
+    def domain(self) -> Domain:
+        whole = self.system.domain
+        wrapped = [k for k in whole.periodic if all(repeats(each, whole, k) for each in self._must_repeat())]
+        return whole.wrapping(wrapped, self.system.equilibrium_state)
+
+    def _must_repeat(self) -> list[Node]:
+        """The plant does, or its file would have been refused."""
+        system = self.system
+        parts = (self.controller and system.u, system.next_memory)
+        return [system.under(self.controller, part) for part in parts if part]
+
+    @property
+    def seams(self) -> list[int]:
+        return [k for k in self.system.domain.periodic if k not in self.domain.periodic]
 
     @cached_property
     def evolution(self) -> Node:
@@ -102,13 +124,22 @@ class ClosedLoop:
 
     def exits(self) -> Iterator[tuple[str, Box, Node]]:
         """It stays inside from the states at which these graphs, on these boxes, are negative."""
-        for index in (k for k, axis in enumerate(self.domain.states) if not axis.saturates):
+        for index in self.seams:
+            for side, name in enumerate(("low", "high")):
+                yield f"{index}:{name} seam", self.domain.face(index, side), graph.constant(1.0)
+        yield from self.crossings(np.flatnonzero(np.isfinite(self.domain.limits[:, 0])).tolist())
+
+    def crossings(self, indices: Sequence[int]) -> Iterator[tuple[str, Box, Node]]:
+        """The same for the ends of these states' ranges alone."""
+        for index in indices:
             for side, box, excess in self.time.exits(self.domain, self.motion, index):
                 yield f"{index}:{side}", box, excess
 
     def leaves(self, states: Array, drifts: Array) -> np.ndarray:
         """The same for rows of samples, in floating point."""
-        return self.time.leaves(self.domain.limits, states, drifts)
+        low, high = self.domain.ranges[self.seams].T
+        on_a_seam = ((states[:, self.seams] <= low) | (states[:, self.seams] >= high)).any(axis=1)
+        return self.time.leaves(self.domain.limits, states, drifts) | on_a_seam
 
     def step(self, length: Operand) -> tuple[Node, Node]:
         """Where it is after a step of a simulation, and how long that took. A flow takes `length`."""

@@ -87,6 +87,10 @@ class Quantity(Table):
     unit: Label | None = None
 
 
+class State(Quantity):
+    periodic: StrictBool = False
+
+
 class Disturbance(Quantity):
     nominal: Expression | None = None
 
@@ -155,7 +159,7 @@ class SystemFile(Table):
     name: Label = "unnamed"
     description: Label = ""
     parameters: dict[str, Parameter] = {}
-    states: Annotated[dict[str, Quantity], Field(min_length=1)]
+    states: Annotated[dict[str, State], Field(min_length=1)]
     inputs: dict[str, Quantity] = {}
     disturbances: dict[str, Disturbance] = {}
     definitions: dict[str, Expression] = {}

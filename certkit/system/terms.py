@@ -100,8 +100,12 @@ class Terms:
         measured = {name: self._ranged[name] for name in self.measured}
         self.known = self._resolve(formulas, variables | measured, values) if measured else self.nominal
 
-        self.states = tuple(
-            self._axis(name, q.range, q.unit) for name, q in (file.states | file.memory).items()
+        self.states = (
+            *(
+                replace(self._axis(name, q.range, q.unit), periodic=q.periodic)
+                for name, q in file.states.items()
+            ),
+            *(self._axis(name, q.range, q.unit) for name, q in file.memory.items()),
         )
         self.inputs = tuple(self._axis(name, q.range, q.unit) for name, q in file.inputs.items())
         self.pending = tuple(

@@ -51,6 +51,7 @@ class ConvergenceTheorem(SetTheorem):
         # With a trim, a state must come within 3/4 of the radius, and the equilibrium is within 1/8.
         beyond = self.at(unmoved, (0.5625 - 1 if local.trim else 0) - ellipsoid)
         terms = _monomials(self.at(unmoved, self.offset) * constant(local.scale), local.exponents)
+        yield from self.within_one_turn()
         yield self.everywhere("inner", [self.trap, beyond], self.change(matmul(local.coefficients, terms)))
         yield from self.into_inner_set()
 

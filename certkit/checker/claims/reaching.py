@@ -37,6 +37,7 @@ class SetTheorem(Theorem):
         require(not (self.claim.eps or self.claim.enclosure), "reaches-set has no eps and no enclosure")
         yield from self.on_target(self.centre * ZERO, [], self.shift)
         if self.claim.final_ellipsoid:
+            yield from self.within_one_turn()
             excess = self.final_excess()[0]
             yield self.everywhere("inner", [self.trap, 0 - excess], self.change(excess))
             yield from (
