@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 import time
 import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Protocol
 
+from certkit import graph
 from certkit.graph import Array, Node, constant
+from certkit.graph.jumps import Case
 
 # What a search does with a box: discharges it in one of these ways, or with SPLIT + i halves variable i.
 ABOVE, BELOW, EXCLUDED, NEGATIVE, WITH_UPPER, WITH_LOWER, WITH_EXCLUDED = range(7)
@@ -34,6 +37,8 @@ class Query:
 
     `band` must be defined at every point that is not excluded. "Defined" means that no operator is at a
     pole, a jump or a root of zero. The box ranges over the entries of `variables`, in order.
+
+    Where the goal has jumps that `cases` resolve, the query holds if each of `by_case` does.
     """
 
     name: str
@@ -44,6 +49,20 @@ class Query:
     lower: float = -math.inf
     upper: float = 1.0
     excluded: Node | None = None
+    cases: Sequence[Case] = ()
+
+    def by_case(self) -> list[Query]:
+        """What a backend is asked."""
+        goals = [graph.substitute([self.goal], case.choices)[0] for case in self.cases]
+        if all(goal is self.goal for goal in goals):
+            return [self]
+        queries = []
+        for number, (goal, case) in enumerate(zip(goals, self.cases, strict=True)):
+            outside = reduce(graph.minimum, [*filter(None, [self.excluded]), *(-g for g in case.guards)])
+            goal = graph.sum_of([goal, *(0 * guard for guard in case.guards)])  # Each must be defined too.
+            name = f"{self.name}:case {number}"
+            queries.append(replace(self, name=name, goal=goal, excluded=graph.tight(outside), cases=()))
+        return queries
 
     @property
     def condition(self) -> str:

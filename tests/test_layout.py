@@ -20,7 +20,7 @@ LAYERS = [
     "float_mode files kinds",
     "archive runner",
     "graph",
-    "query",
+    "query clause",
     "native",
     "system certificate",
     "embedded",

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from certkit.claims import ellipsoid, hypotheses, rounding
+from certkit.system.system import System
+from certkit.claims.cells import Cells
 from certkit.claims.figures import in_full
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import LocalArgument, Matrix, Vector
@@ -23,6 +25,7 @@ class Claim(ABC):
     `trapping_level` is the level of an inner set that trajectories enter, and `centre` a state in that set.
     `eps` has the semi-axes of a ball, and `enclosure` bounds on the equilibrium, where the kind has those.
     With a `final_ellipsoid` P, trajectories also end where d' P d <= 1, with d the offset from the centre.
+    Any `cells` enlarge the region: trajectories from them stay in the box, and reach R.
 
     >>> claim = certkit.verify(model, eps=0.25).claim
     >>> claim.kind, claim.eps
@@ -35,11 +38,13 @@ class Claim(ABC):
     eps: Vector | None = None
     enclosure: Matrix | None = None
     final_ellipsoid: Matrix | None = None
+    cells: Cells | None = None
 
     kind: ClassVar[str]
     outcome: ClassVar[str]  # What trajectories do, in words.
     strength: ClassVar[int] = 0  # A run prefers a stronger claim to a larger region.
     may_narrow: ClassVar[bool] = False  # Whether it may have a `final_ellipsoid`.
+    has_region: ClassVar[bool] = True  # Whether it is about V's sublevel set.
 
     def queries(self, loop: LyapunovLoop, local: LocalArgument | None) -> list[Query]:
         """The claim is proved when `unmet_premise` finds nothing and a backend has shown each of these."""
@@ -56,6 +61,8 @@ class Claim(ABC):
 
     def unmet_premise(self, loop: LyapunovLoop, local: LocalArgument | None) -> str | None:
         """The hypotheses that are not queries."""
+        if loop.system.require.horizon is not None:
+            return "this claim says nothing of a horizon"
         if not loop.is_enclosed:
             return "nothing bounds the loop's flow or its rounding"
         if self.enclosure and self.final_level is not None:
@@ -90,9 +97,22 @@ class Claim(ABC):
         level = loop.above(self.trapping_level)
         return [loop.on_region(name, each, level) for each in (goal, *loop.between_samples(goal))]
 
+    @property
+    def sentence(self) -> str:
+        stays = "the box, reaches the sublevel set, stays there" if self.cells else "it"
+        return f"Every trajectory from the region stays in {stays} and {self.outcome}."
+
+    def region_terms(self, system: System) -> dict[str, str]:
+        """What the words for where trajectories start stand for."""
+        below = f"the states in the box with V <= {in_full(self.level)}"
+        if self.cells:
+            cells = f"{self.cells.count:,} boxes of states that the certificate lists"
+            return {"region": f"the sublevel set, and {cells}", "sublevel set": below}
+        return {"region": below}
+
     def terms(self, domain: Domain) -> dict[str, str]:
         """What the words of `outcome` stand for."""
         return {"final set": f"V <= {in_full(self.trapping_level)}"}
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
+        return {"kind": self.kind, **vars(self), "cells": self.cells and self.cells.count}

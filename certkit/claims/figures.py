@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from certkit.system.domain import Domain
+from certkit.system.domain import Axis, Domain
+from certkit import graph
 
 
 def in_full(value: float) -> str:
@@ -39,3 +40,12 @@ def inward(low: float, high: float) -> str:
     """A range inside this one, to six digits or as many as keep its ends apart."""
     pairs = ((rounded_up(low, digits), rounded_down(high, digits)) for digits in range(6, 18))
     return "[{}, {}]".format(*next((ends for ends in pairs if float(ends[0]) < float(ends[1])), (low, high)))
+
+
+def range_of(axis: Axis) -> str:
+    """Rounding could put an irrational end on either side, so one is given as it was written."""
+    low, high = graph.exact_values(graph.concat([axis.low, axis.high]))
+    ends = (
+        "[{}, {}]".format(*axis.written) if low is None or high is None else inward(float(low), float(high))
+    )
+    return f"{axis.name} in {ends}"

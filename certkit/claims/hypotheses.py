@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from certkit import graph
 from certkit.claims.lyapunov_loop import LyapunovLoop
@@ -30,7 +31,7 @@ def within_one_turn(loop: LyapunovLoop, trap: float) -> list[Query]:
 
 
 def boundary(loop: LyapunovLoop, level: float) -> list[Query]:
-    """From R, the loop stays strictly inside the box."""
+    """From R, the loop stays strictly inside the box, and meets `always`."""
     return _on_faces("boundary", loop, loop.exits(), level)
 
 
@@ -38,7 +39,7 @@ def _on_faces(
     condition: str, loop: LyapunovLoop, exits: Iterable[tuple[str, Box, Node]], level: float
 ) -> list[Query]:
     return [
-        Query(f"{condition}:{name}", loop.variables, box, excess, loop.v, upper=level)
+        Query(f"{condition}:{name}", loop.variables, box, excess, loop.v, upper=level, cases=loop.cases)
         for name, box, excess in exits
     ]
 
@@ -48,7 +49,7 @@ def below_on_target(loop: LyapunovLoop, target: Target, trap: float) -> Query:
 
 
 def images_of_target(loop: LyapunovLoop, target: Target, trap: float) -> list[Query]:
-    return [target.query("image", v - trap) for v in loop.images(loop.v)]
+    return [replace(target.query("image", v - trap), cases=loop.cases) for v in loop.images(loop.v)]
 
 
 def images_of_inner_set(loop: LyapunovLoop, trapping_level: float) -> list[Query]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,16 @@ class Ledger:
         self._shown: list[tuple[Query, Outcome]] = []
 
     def search(self, query: Query, floor: float, gap: float) -> Outcome:
-        """As `Backend.search`."""
+        """As `Backend.search`, for one case after another."""
+        lowest = Outcome(query.upper)
+        for case in query.by_case():
+            outcome = self._search(replace(case, upper=lowest.level), floor, gap)
+            lowest = outcome if outcome.level < lowest.level or lowest.suspect is None else lowest
+            if lowest.level < floor or lowest.level == -np.inf:
+                break
+        return lowest
+
+    def _search(self, query: Query, floor: float, gap: float) -> Outcome:
         self.clock.report(Progress(query.name))
         outcome = self.backend.search(query, floor, gap, self.clock)
         if not outcome.level <= query.upper:
@@ -26,7 +36,10 @@ class Ledger:
         self._shown.append((query, outcome))
         return outcome
 
-    def record_of(self, query: Query) -> Outcome | None:
+    def has_shown(self, query: Query) -> bool:
+        return all(map(self._record_of, query.by_case()))
+
+    def _record_of(self, query: Query) -> Outcome | None:
         for shown, outcome in reversed(self._shown):
             parts = ("variables", "goal", "band", "excluded")
             same = all(getattr(shown, part) == getattr(query, part) for part in parts)
@@ -37,7 +50,8 @@ class Ledger:
 
     def subdivisions(self, queries: Sequence[Query]) -> dict[str, Subdivision] | None:
         """None unless every query has been shown. Empty if the backend keeps no subdivisions."""
-        records = {query.name: self.record_of(query) for query in queries}
+        queries = [case for query in queries for case in query.by_case()]
+        records = {query.name: self._record_of(query) for query in queries}
         if len(records) < len(queries) or None in records.values():
             return None
         trees = {name: each.subdivision for name, each in records.items() if each and each.subdivision}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from certkit.query import Subdivision
-from certkit.system.time.bounds import FlowBounds, LoopBounds
+from certkit.system.time.bounds import FlowBounds, JourneyBounds, LoopBounds
 
 Vector: TypeAlias = tuple[float, ...]
 Matrix: TypeAlias = tuple[Vector, ...]
@@ -57,7 +57,8 @@ class LocalArgument:
 class Proof:
     """What `backend` found: the `local` argument, and any `subdivisions`, a tree for each query.
 
-    `bounds` enclose the flow and the rounding of a loop that has those.
+    `bounds` enclose the flow and the rounding of a loop that has those. `journeys` say how the "initial" set
+    and any "cells" were followed.
 
     >>> "decrease" in result.proof.subdivisions
     True
@@ -67,3 +68,4 @@ class Proof:
     subdivisions: dict[str, Subdivision]
     local: LocalArgument | None = None
     bounds: LoopBounds = field(default_factory=LoopBounds)
+    journeys: dict[str, JourneyBounds] = field(default_factory=dict)

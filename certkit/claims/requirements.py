@@ -7,31 +7,50 @@ from collections.abc import Iterator
 from certkit import graph
 from certkit.claims.claim import Claim
 from certkit.claims.lyapunov_loop import LyapunovLoop
-from certkit.query import Query
+from certkit.query import Box, Query
+from certkit.graph import Node
+from certkit.system.loop import ClosedLoop
 from certkit.system.domain import Axis, box_of
 
 
-def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
-    """R contains the required box. A state that is not named starts at the declared equilibrium."""
-    system, whole = loop.system, loop.domain.box.inner
-    if not system.require.initial:
-        return
+def _initial_axes(loop: ClosedLoop) -> tuple[Axis, ...]:
+    system = loop.system
     at_rest = (Axis("", graph.constant(value), graph.constant(value)) for value in system.equilibrium_state)
-    axes = tuple(system.require.initial.get(index, axis) for index, axis in enumerate(at_rest))
-    box, state, shift = loop.domain.with_states(box_of(axes)), loop.x, loop.domain.shift
-    moves = [bool(shift) and index not in system.require.initial for index in range(loop.n)]
-    if shift:
-        state += shift * moves
-    for index, (asked, axis) in enumerate(zip(axes, system.states, strict=True)):
-        if index in loop.domain.periodic:
+    return tuple(system.require.initial.get(index, axis) for index, axis in enumerate(at_rest))
+
+
+def _moving(loop: ClosedLoop) -> list[bool]:
+    return [bool(loop.domain.shift) and k not in loop.system.require.initial for k in range(loop.n)]
+
+
+def initial_set(loop: ClosedLoop) -> tuple[Box, Node | None]:
+    """A box, and the state that its points stand for if that is not their own.
+
+    A state that is not named starts at the declared equilibrium, and moves with it.
+    """
+    shift = loop.domain.shift
+    return loop.domain.with_states(box_of(_initial_axes(loop))), shift and loop.x + shift * _moving(loop)
+
+
+def initial_in_the_box(loop: ClosedLoop) -> Iterator[Query]:
+    (box, start), whole = initial_set(loop), loop.domain.box.inner
+    state, axes = start or loop.x, zip(_initial_axes(loop), loop.system.states, _moving(loop), strict=True)
+    for k, (asked, axis, moves) in enumerate(axes):
+        if k in loop.domain.periodic:
             continue
-        if not (asked.low is axis.low or (box.outer[index, 0] >= whole[index, 0] and not moves[index])):
-            yield Query("range", loop.variables, box, axis.low - state[index])
-        if not (asked.high is axis.high or (box.outer[index, 1] <= whole[index, 1] and not moves[index])):
-            yield Query("range", loop.variables, box, state[index] - axis.high)
-    yield Query(
-        "initial", loop.variables, box, loop.domain.with_first(state, loop.v) - loop.below(claim.level)
-    )
+        if not (asked.low is axis.low or (box.outer[k, 0] >= whole[k, 0] and not moves)):
+            yield Query(f"range:{k}:low", loop.variables, box, axis.low - state[k])
+        if not (asked.high is axis.high or (box.outer[k, 1] <= whole[k, 1] and not moves)):
+            yield Query(f"range:{k}:high", loop.variables, box, state[k] - axis.high)
+
+
+def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
+    """R contains the initial set. In place of the last query, that set may be followed into R."""
+    if loop.system.require.initial:
+        yield from initial_in_the_box(loop)
+        box, start = initial_set(loop)
+        v = loop.domain.with_first(start or loop.x, loop.v)
+        yield Query("initial", loop.variables, box, v - loop.below(claim.level))
 
 
 def settling(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from certkit import graph
 from certkit.claims.claim import Claim
-from certkit.claims.figures import in_full, inward, named
+from certkit.claims.figures import named, range_of
 from certkit.system.domain import Axis
 from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
@@ -34,17 +34,17 @@ class Statement:
 
 def state_claim(loop: ClosedLoop, claim: Claim, meets_requirements: bool = False) -> Statement:
     system = loop.system
-    terms = {
-        "region": f"the states in the box with V <= {in_full(claim.level)}",
-        **claim.terms(system.domain),
-    }
-    if meets_requirements and (system.require.initial or system.require.settle):
+    terms, asked = claim.region_terms(system) | claim.terms(system.domain), system.require
+    if claim.has_region and "always" in asked.written:
+        terms["always"] = f"{asked.written['always']}, all along those trajectories"
+    if claim.has_region and meets_requirements and (asked.initial or asked.settle):
         # Under `solve`, the system's text does not show these values.
         declared = named(system.domain, system.equilibrium_state)
         terms["[require]"] = f"is met, about the declared equilibrium {declared}"
         terms["[require]"] += ", as it moves with the measured parameters" * bool(system.domain.shift)
-    sentence = f"Every trajectory from the region stays in it and {claim.outcome}."
-    return Statement(sentence, terms, assumptions_of(loop))
+        reached = "; trajectories from its initial set stay in the box, and reach the region"
+        terms["[require]"] += reached * bool(asked.initial)
+    return Statement(claim.sentence, terms, assumptions_of(loop))
 
 
 def assumptions_of(loop: ClosedLoop) -> Rows:
@@ -54,7 +54,7 @@ def assumptions_of(loop: ClosedLoop) -> Rows:
     for axis in system.uncertain:
         how = system.time.disturbance_words if axis.varies else "constant"
         rows.append(
-            ("for every", f"{_range(axis)}, {how}" + ", and known to the controller and V" * axis.measured)
+            ("for every", f"{range_of(axis)}, {how}" + ", and known to the controller and V" * axis.measured)
         )
     for place, names in system.nominal_uses.items():
         rows.append(
@@ -64,8 +64,12 @@ def assumptions_of(loop: ClosedLoop) -> Rows:
         formula = system.policy.formula and system.clip(system.policy.formula)
         wiring = "; it is the model's own, and [policy] is not applied on top" * system.policy.is_given
         wiring = "; it is the formula under [policy]" if formula is system.clip(loop.controller) else wiring
-        limits = ", ".join(map(_range, system.inputs))
+        limits = ", ".join(map(range_of, system.inputs))
         rows.append(("controller", f"reads {_readings(system)}, and is clipped to {limits}{wiring}"))
+    if loop.cases:
+        rows.append(("jumps", "at a tie between the controller's choices, any of them is covered"))
+    for axis in (system.states[k] for k in system.domain.periodic):
+        rows.append(("periodic", f"{range_of(axis)}, whose ends are one point; it is read in that range"))
     if system.delay:
         pending = ", ".join(system.state_names[system.shown :])
         rows.append(
@@ -97,7 +101,8 @@ def with_measured(
 def claim_fields(loop: ClosedLoop | None, claim: Claim | None, meets_requirements: bool) -> dict[str, Any]:
     """The part of `--json` that says what is claimed, and of which system."""
     system = loop.system if loop else None
-    eps, centre, enclosure = (claim.eps, claim.centre, claim.enclosure) if claim else (None, None, None)
+    region = claim if claim and claim.has_region else None
+    eps, centre, enclosure = (region.eps, region.centre, region.enclosure) if region else (None, None, None)
     if system and system.domain.measured:
         nominal = system.domain.with_nominal(np.empty((1, 0)))[0].tolist()
         centre = with_measured(system, centre, nominal)
@@ -105,8 +110,10 @@ def claim_fields(loop: ClosedLoop | None, claim: Claim | None, meets_requirement
     return {
         "claim": claim and claim.kind,
         "statement": loop and claim and str(state_claim(loop, claim, meets_requirements)),
-        "level": claim and claim.level,
-        "trapping_level": claim and claim.trapping_level,
+        "level": region and region.level,
+        "trapping_level": region and region.trapping_level,
+        "cells": region and (region.cells.count if region.cells else 0),
+        "horizon": system and system.require.horizon and float(system.require.horizon),
         "equilibrium": centre,
         "equilibrium_enclosure": enclosure,
         "eps": eps_field(eps),
@@ -119,12 +126,3 @@ def claim_fields(loop: ClosedLoop | None, claim: Claim | None, meets_requirement
 
 def eps_field(eps: Sequence[float] | None) -> Sequence[float] | float | None:
     return eps[0] if eps and len(set(eps)) == 1 else eps
-
-
-def _range(axis: Axis) -> str:
-    """Rounding could put an irrational end on either side, so one is given as it was written."""
-    low, high = graph.exact_values(graph.concat([axis.low, axis.high]))
-    ends = (
-        "[{}, {}]".format(*axis.written) if low is None or high is None else inward(float(low), float(high))
-    )
-    return f"{axis.name} in {ends}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certkit import graph
-from certkit.evaluation.rollouts import Rollouts
+from certkit.search.rollouts import Rollouts
 from certkit.graph import Array, Node
 from certkit.system.domain import Domain
 from certkit.system.loop import ClosedLoop

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from certkit.evaluation.rollouts import Rollouts, steps_a_time_constant
+from certkit.search.rollouts import Rollouts, steps_a_time_constant
 from certkit.evaluation.time_scales import time_scales
 from certkit.graph import Array
 from certkit.graph.compiled.function import Function

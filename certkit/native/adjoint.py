@@ -34,7 +34,8 @@ def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> tuple[Vec, V
     of that is due to free values.
 
     `scores` gets each variable's rough share of that bound. BLAME is the bound's sensitivity to a slot's
-    RADIUS. Both only steer the search. ADJOINT and BLAME are zero before and after.
+    RADIUS. Both only steer the search. ADJOINT and BLAME are zero before and after. An input's SLOPE
+    gets its adjoint.
     """
     zero = total = free = splat(0.0)
     for i in range(m.n):
@@ -52,6 +53,8 @@ def remainder(m: Machine, output: Vecs, stop: int, scores: Vecs) -> tuple[Vec, V
             total = fma(abs(adjoint) + TINY, fma(y[RADIUS], UP - 1, y[ERROR]), total)
             if opcode == op.DENSE:
                 m.scratch[2 * i], m.scratch[2 * i + 1] = adjoint, blame
+            elif opcode == op.INPUT:
+                y[SLOPE] = adjoint
             elif opcode == op.CONSTANT and row[op.COLUMNS] == op.FREE:
                 free += abs(adjoint)
             elif opcode > op.CONSTANT:

@@ -222,7 +222,7 @@ def search(
     centre goes to `suspect`. `log` gets each box's ORIGIN and verdict. Returns the stack's height, the number
     of boxes, and the level. The stack needs room for 2 * len(log) more rows.
     """
-    m, n = machine_of(program, memory), program.inputs
+    m, n = machine_of(program, memory, program.inputs), program.inputs
     lower, level, floor, gap = levels
     batch, work = np.empty((LANES, ENDS + 2 * n)), np.empty(5 * n * LANES)
     ends = as_vecs(pointer(work))
@@ -280,7 +280,7 @@ def enclose_boxes(program: Program, memory: Array, boxes: Array, results: Array)
     """For rows (low ends, high ends): results[box, output] gets the lower and upper bound, a bound on the
     remainder, the polynomial's coefficients and each variable's score. Each output graph is a scalar.
     """
-    m, n = machine_of(program, memory), program.inputs
+    m, n = machine_of(program, memory, program.inputs), program.inputs
     work = np.empty(3 * n * LANES)
     ends = as_vecs(pointer(work))
     cells, scores, zero, one = as_doubles(ends), ends + 2 * n, splat(0.0), splat(1.0)

@@ -69,19 +69,20 @@ def _layout(n: int) -> tuple[int, int]:
 _layout_in_kernel = kernel(_layout)
 
 
-def allocate_memory(program: Program) -> Array:
-    stride = _layout(program.inputs)[1]
+def allocate_memory(program: Program, dimension: int | None = None) -> Array:
+    """For polynomials in that many variables: by default, one for each input."""
+    stride = _layout(dimension or program.inputs)[1]
     longest = int(program.code[:, [op.SIZE, op.COLUMNS]].max())
     return allocate(program.slots * stride + 4 * (longest + ROWS) + SAMPLES * _CHUNK)
 
 
 @kernel
-def machine_of(program: Program, memory: Array) -> Machine:
-    terms, stride = _layout_in_kernel(program.inputs)
+def machine_of(program: Program, memory: Array, dimension: int) -> Machine:
+    terms, stride = _layout_in_kernel(dimension)
     slots = as_vecs(pointer(memory))
     code, operands, numbers = pointer(program.code), pointer(program.operands), pointer(program.numbers)
     return Machine(
-        code, operands, numbers, slots, slots + program.slots * stride, program.inputs, terms, stride
+        code, operands, numbers, slots, slots + program.slots * stride, dimension, terms, stride
     )
 
 
@@ -107,7 +108,7 @@ def half_width(x: Vecs) -> Vec:
 
 
 @kernel
-def _finish(y: Vecs, n: int, terms: int, error: Vec, inherited: Vec) -> None:
+def finish(y: Vecs, n: int, terms: int, error: Vec, inherited: Vec) -> None:
     linear = quadratic = splat(0.0)
     for k in range(TERMS, TERMS + n):
         linear += abs(y[k])
@@ -136,7 +137,7 @@ def _add_product_of_linear_parts(y: Vecs, n: int, a: Vecs, b: Vecs, weight: Vec)
 def _sum(m: Machine, y: Vecs, a: Vecs, b: Vecs, sign: float) -> None:
     for k in range(MIDDLE, TERMS + m.terms):
         y[k] = fma(sign, b[k], a[k])
-    _finish(y, m.n, m.terms, 2 * UNIT * (magnitude(a) + magnitude(b)), a[RADIUS] + b[RADIUS])
+    finish(y, m.n, m.terms, 2 * UNIT * (magnitude(a) + magnitude(b)), a[RADIUS] + b[RADIUS])
 
 
 @kernel
@@ -154,7 +155,7 @@ def _product(m: Machine, y: Vecs, a: Vecs, b: Vecs, b_varies: bool) -> None:
     a_rest, b_rest = a[QUADRATIC] + a[RADIUS], b[QUADRATIC] + b[RADIUS]
     truncation = fma(a[LINEAR] + a_rest, b_rest, a_rest * b[LINEAR])
     rounding = 2 * (m.n + 4) * UNIT * (magnitude(a) * magnitude(b))
-    _finish(y, m.n, m.terms, truncation + rounding, fma(abs(b0), a[RADIUS], abs(a0) * b[RADIUS]))
+    finish(y, m.n, m.terms, truncation + rounding, fma(abs(b0), a[RADIUS], abs(a0) * b[RADIUS]))
 
 
 @kernel
@@ -172,7 +173,7 @@ def _compose(m: Machine, y: Vecs, x: Vecs, opcode: int, exponent: float, samples
     for k in range(TERMS, TERMS + m.terms):
         y[k] = slope * x[k]
     _add_product_of_linear_parts(y, m.n, x, x, select(curved, curvature, 0.0))
-    _finish(y, m.n, m.terms, select(curved, error, flat_error), abs(slope) * x[RADIUS])
+    finish(y, m.n, m.terms, select(curved, error, flat_error), abs(slope) * x[RADIUS])
 
 
 @kernel
@@ -206,7 +207,7 @@ def _layer(m: Machine, row: Pointer) -> None:
     for i in range(rows):
         y, bias = m.memory + (target + i) * m.stride, m.numbers[row[op.BIAS] + i]
         y[MIDDLE] += bias
-        _finish(y, m.n, m.terms, 2 * (columns + 2) * UNIT * (sums[2 * i + 1] + abs(bias)), sums[2 * i])
+        finish(y, m.n, m.terms, 2 * (columns + 2) * UNIT * (sums[2 * i + 1] + abs(bias)), sums[2 * i])
 
 
 @kernel

@@ -47,7 +47,7 @@ class LevelFinder:
 
     def obstacle(self, query: Query) -> Obstacle | None:
         """None if the query holds."""
-        if self.ledger.record_of(query):
+        if self.ledger.has_shown(query):
             return None
         falsifier = Falsifier(query)
         if witness := falsifier.any_violation(falsifier.samples(self.hints)):

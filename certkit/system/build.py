@@ -12,8 +12,9 @@ from certkit.system.declared_equilibrium import declared_equilibrium
 from certkit.system.domain import Axis
 from certkit.system.expression import parse_expression
 from certkit.system.periodicity import period_of, shift_per_turn
+from certkit.system.require_table import requirements
 from certkit.system.scope import Scope
-from certkit.system.system import Requirements, Simulation, System
+from certkit.system.system import Simulation, System
 from certkit.system.terms import Terms, by_position, located, position
 from certkit.system.time import TIME_MODELS, TimeModel
 
@@ -59,7 +60,7 @@ def build_system(file: tables.SystemFile, text: str, stored: bool) -> System:
         memory=graph.concat(memory) if memory else None,
         arithmetic=file.controller.arithmetic,
         policy=controller_tables.policy(file.policy, terms),
-        require=_requirements(file.require, terms),
+        require=requirements(file.require, terms, time),
         cost=cost,
         simulation=_simulation(file.simulation, terms, time),
         nominal_uses=terms.nominal_uses,
@@ -127,23 +128,6 @@ def _time_model(table: tables.Time, terms: Terms) -> TimeModel:
     with located("sample_time"):
         sample_time = None if table.sample_time is None else terms.positive(table.sample_time)
     return TIME_MODELS[table.model](sample_time)
-
-
-def _requirements(table: tables.Require, terms: Terms) -> Requirements:
-    names = [axis.name for axis in terms.states]
-    initial = {}
-    with located("[require] initial"):
-        for index, ends in by_position(table.initial, names, "a state").items():
-            state = terms.states[index]
-            initial[index] = Axis(state.name, terms.constant(ends[0]), terms.constant(ends[1]), state.unit)
-            terms.note_nominal("[require]", ends)
-            low, high = terms.ends(initial[index])
-            if low > high:
-                raise InputError(f"the range of {state.name} is empty; write [low, high]")
-    with located("[require] settle"):
-        distances = by_position(table.settle, names, "a state")
-        terms.note_nominal("[require]", distances.values())
-        return Requirements(initial, {index: terms.positive(each) for index, each in distances.items()})
 
 
 def _simulation(table: tables.SimulationTable, terms: Terms, time: TimeModel) -> Simulation:

@@ -105,6 +105,14 @@ class Domain:
         """The same states or points, with each periodic entry in its range."""
         return self._within_a_turn(states, self.ranges[:, 0])
 
+    def wrapped(self, state: Node, others: Sequence[int] = ()) -> Node:
+        """`wrap` as a graph for simulations, for these `others` too, and for a few turns at most."""
+        turning = np.isin(range(self.n), [*self.periodic, *others])
+        for _ in range(2 * bool(turning.any())):
+            beyond = graph.where(state - self.ranges[:, 1], 1, 0) - graph.where(self.ranges[:, 0] - state, 1, 0)
+            state -= beyond * (self.widths * turning)
+        return state
+
     def difference(self, states: Array, other: Array | float) -> Array:
         """The shorter way round."""
         return self._within_a_turn(states - other, -self.half_widths)

@@ -9,16 +9,18 @@ import numpy as np
 
 from certkit import graph
 from certkit.graph import Array, Node, Operand
+from certkit.graph.jumps import Case, cases_of, jumps_in
 from certkit.query import Box
 from certkit.system.domain import Domain
 from certkit.system.periodicity import repeats
 from certkit.system.system import System
 from certkit.system.time.bounds import LoopBounds
+from certkit.system.time.flow import at_shares
 from certkit.system.time.motion import LoopParts, Motion
 
-_PENDING_WEIGHT = (
-    0.02  # In the speed. A pending input may cross its whole range while the plant hardly moves.
-)
+# In the speed. A pending input may cross its whole range while the plant hardly moves.
+_PENDING_WEIGHT = 0.02
+_ALWAYS_ROOM = 1e-9
 
 
 class ClosedLoop:
@@ -45,6 +47,16 @@ class ClosedLoop:
 
     def _must_repeat(self) -> list[Node]:
         """The plant does, or its file would have been refused."""
+        return self.switching
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """Of a controller that jumps. In continuous time it could slide along a jump, so there are none."""
+        return cases_of(self.switching) if self.time.period and jumps_in(self.switching) else []
+
+    @cached_property
+    def switching(self) -> list[Node]:
+        """All that the controller computes: its command, and its next memory."""
         system = self.system
         parts = (self.controller and system.u, system.next_memory)
         return [system.under(self.controller, part) for part in parts if part]
@@ -128,6 +140,16 @@ class ClosedLoop:
             for side, name in enumerate(("low", "high")):
                 yield f"{index}:{name} seam", self.domain.face(index, side), graph.constant(1.0)
         yield from self.crossings(np.flatnonzero(np.isfinite(self.domain.limits[:, 0])).tolist())
+        for number, clause in enumerate(self.system.require.always):
+            on_the_way = [self.required(clause.least_excess, way) for way in self.motion.ways or [self.x]]
+            yield f"always:{number}", self.domain.box, graph.negative_if_all_are(on_the_way, _ALWAYS_ROOM)
+
+    def required(self, excess: Node, plant: Node) -> Node:
+        """A requirement's, when the plant has come to this state under the input that it got at `x`."""
+        if self.motion.ways and self.domain.is_disturbed:
+            excess = at_shares(self.domain, excess, graph.free("required", self.domain.w.size))
+        excess, applied = self.domain.with_first(plant, excess), self.parts.applied
+        return graph.substitute([excess], {self.system.u: applied})[0] if applied else excess
 
     def crossings(self, indices: Sequence[int]) -> Iterator[tuple[str, Box, Node]]:
         """The same for the ends of these states' ranges alone."""
@@ -144,4 +166,4 @@ class ClosedLoop:
     def step(self, length: Operand) -> tuple[Node, Node]:
         """Where it is after a step of a simulation, and how long that took. A flow takes `length`."""
         following, elapsed = self.system.step(length)
-        return self.system.under(self.controller, following), elapsed
+        return self.system.under(self.controller, self.domain.wrapped(following, self.seams)), elapsed

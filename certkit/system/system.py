@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Array, Node
+from certkit.clause import Clause
 from certkit.system.domain import Axis, Domain, Uncertain, rounded_ranges, uniform
 from certkit.system.time import TimeModel
 from certkit.system.time.continuous import Continuous
@@ -44,10 +46,17 @@ class PolicyWiring:
 
 @dataclass(frozen=True)
 class Requirements:
-    """By state index: ranges that the region must contain, and how closely trajectories must settle."""
+    """By state index: the ranges of the `initial` set, and how closely trajectories must `settle`.
+
+    The clauses read `x`, `w`, the time, and as `u` the input that the plant gets. `written` has their texts.
+    """
 
     initial: Mapping[int, Axis] = field(default_factory=dict)
     settle: Mapping[int, Node] = field(default_factory=dict)
+    always: tuple[Clause, ...] = ()
+    at_the_horizon: tuple[Clause, ...] = ()
+    horizon: Fraction | None = None
+    written: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

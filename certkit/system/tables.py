@@ -32,6 +32,12 @@ def _expression(value: Any) -> str:
     return str(value)
 
 
+def _condition(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError('expected one condition in quotes, such as "abs(x) <= 1 and v >= 0"')
+    return value
+
+
 def _pair(value: Any) -> tuple[str, str]:
     if not isinstance(value, list) or len(value) != 2:
         raise ValueError("expected a range; write [low, high], with a point in decimals")
@@ -58,6 +64,7 @@ def _listed(value: Any) -> Any:
 
 Expression: TypeAlias = Annotated[str, BeforeValidator(_expression)]
 Expressions: TypeAlias = Annotated[list[Expression], BeforeValidator(_listed), Field(min_length=1)]
+ConditionText: TypeAlias = Annotated[str, BeforeValidator(_condition)]
 Range: TypeAlias = Annotated[tuple[str, str], BeforeValidator(_pair)]
 Label: TypeAlias = Annotated[str, BeforeValidator(_label)]
 Names: TypeAlias = Annotated[list[str], BeforeValidator(_listed)]
@@ -75,9 +82,10 @@ class Table(BaseModel):
     def _known_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return {cls.short_form: value} if cls.short_form else value
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in value:
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {quoted(key)}; {suggestion(key, cls.model_fields)}")
+            if key not in keys:
+                raise ValueError(f"unknown key {quoted(key)}; {suggestion(key, keys)}")
         return value
 
 
@@ -128,6 +136,9 @@ class PolicyTable(Table):
 class Require(Table):
     initial: dict[str, Range] = {}
     settle: dict[str, Expression] = {}
+    always: ConditionText | None = None
+    horizon: Expression | None = None
+    at_the_horizon: ConditionText | None = Field(None, alias="finally")
 
 
 class Time(Table):

@@ -117,14 +117,12 @@ class Terms:
             *(self._uncertain(name, d.range, d.unit) for name, d in file.disturbances.items()),
         )
 
-    def of_plant(self, node: Node) -> Node:
+    def of_plant(self, node: Node, why: str = "and acts on the plant only through an input") -> Node:
         """The plant and its sensors know nothing of what the controller keeps."""
         nodes = set(graph.topological([node]))
         for index, axis in list(enumerate(self.states + self.pending))[len(self._file.states) :]:
             if self.x[index] in nodes:
-                raise InputError(
-                    f"{axis.name!r} belongs to the controller, and acts on the plant only through an input"
-                )
+                raise InputError(f"{axis.name!r} belongs to the controller, {why}")
         return node
 
     def of_controller(

@@ -10,7 +10,7 @@ from certkit import graph
 from certkit.certificate.blend import Blend
 from certkit.certificate.family import Coordinates
 from certkit.evaluation.basin import Basin, simulate_basin
-from certkit.evaluation.rollouts import steps_a_time_constant
+from certkit.search.rollouts import steps_a_time_constant
 from certkit.graph import Array, Node
 from certkit.search.equilibria import Equilibrium
 from certkit.system.loop import ClosedLoop

@@ -18,7 +18,7 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # Only what ends up in machine code, so that no other edit costs a compilation.
 _COMPILED_MODULES = {
     "graph/compiled": "compiler lanes program elementary dense points",
-    "native": "curves enclosure adjoint branch",
+    "native": "curves enclosure adjoint branch transport cell_lookup",
     "": "query",
 }
 _KERNEL_DIGEST = digest_of(

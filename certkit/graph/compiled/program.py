@@ -217,15 +217,15 @@ class Lowering:
         return self._number_count - len(self._chunks[-1])
 
 
-def lower(inputs: Sequence[Node], outputs: Sequence[Node]) -> Program:
-    """For enclosures. A search asks about the same graphs again and again."""
-    return _lower(tuple(inputs), tuple(outputs))
+def lower(inputs: Sequence[Node], outputs: Sequence[Node], dimension: int | None = None) -> Program:
+    """For enclosures in `dimension` variables, by default the inputs. A search often asks for the same."""
+    return _lower(tuple(inputs), tuple(outputs), dimension)
 
 
 @lru_cache(maxsize=8)
-def _lower(inputs: tuple[Node, ...], outputs: tuple[Node, ...]) -> Program:
+def _lower(inputs: tuple[Node, ...], outputs: tuple[Node, ...], dimension: int | None) -> Program:
     program = Lowering(inputs, outputs, {}).program
-    if program.slots * _coefficients(program) > MAX_COEFFICIENTS:
+    if program.slots * coefficients(dimension or program.inputs) > MAX_COEFFICIENTS:
         raise TooLargeError(
             f"one box of this model takes over {MAX_COEFFICIENTS:,} coefficients to enclose; "
             "use fewer states or a smaller network"
@@ -235,11 +235,12 @@ def _lower(inputs: tuple[Node, ...], outputs: tuple[Node, ...]) -> Program:
 
 def boxes_a_task(program: Program) -> int:
     """As many as can be enclosed between two looks at the clock."""
-    return max(_WORK_A_TASK // max(1, work_per_box(program) * _coefficients(program)), 16)
+    return max(_WORK_A_TASK // max(1, work_per_box(program) * coefficients(program.inputs)), 16)
 
 
-def _coefficients(program: Program) -> int:
-    return (program.inputs + 1) * (program.inputs + 2) // 2 + 4
+def coefficients(dimension: int) -> int:
+    """Of an enclosure, with an allowance for its other fields."""
+    return (dimension + 1) * (dimension + 2) // 2 + 4
 
 
 def work_per_box(program: Program) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 MOST_SUBSTEPS = 128
 
@@ -25,3 +26,12 @@ class LoopBounds:
 
     flow: FlowBounds | None = None
     rounding: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class JourneyBounds:
+    """A set is looked at once a `period`, which is any sample time, and at most `samples` times."""
+
+    period: Fraction
+    samples: int
+    flow: FlowBounds | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from certkit.errors import InputError
 from certkit.graph import Array, Node
 from certkit.query import Box
 from certkit.system.domain import Domain
+from certkit.system.time.bounds import FlowBounds
+from certkit.system.time.flow import Flow
 from certkit.system.time.model import TimeModel, runge_kutta_step
-from certkit.system.time.motion import Motion
+from certkit.system.time.motion import LoopParts, Motion
 
 _COMPLEX_STEP = 1e-30j  # It gives derivatives without cancellation.
 
@@ -52,6 +54,13 @@ class Continuous(TimeModel):
     def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
         yield "low", domain.face(index, 0), -motion.end[index]
         yield "high", domain.face(index, 1), motion.end[index]
+
+    def leg(self, loop: LoopParts, duration: Node, bounds: FlowBounds | None) -> Motion:
+        assert bounds is not None
+        return _closed(loop).enclose(duration, replace(bounds, substeps=1))
+
+    def flow_orders(self, loop: LoopParts) -> tuple[int, ...]:
+        return _closed(loop).orders
 
     def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
         pushed, weighted = graph.push_forward(evolution, x, direction), graph.matmul(metric, direction)
@@ -93,3 +102,8 @@ class Continuous(TimeModel):
 
         P = solve_continuous_are(self.slowed(A, decay), B, Q, R)
         return P, np.linalg.solve(R, B.T @ P)
+
+
+def _closed(loop: LoopParts) -> Flow:
+    y = graph.variable("plant", loop.domain.n)
+    return Flow(loop.domain, y, loop.domain.with_first(y, loop.evolution), loop.domain.x, {})

@@ -12,8 +12,9 @@ from certkit.errors import InputError
 from certkit.graph import Array, Node
 from certkit.query import Box
 from certkit.system.domain import Domain
+from certkit.system.time.bounds import FlowBounds
 from certkit.system.time.model import TimeModel
-from certkit.system.time.motion import Motion
+from certkit.system.time.motion import LoopParts, Motion
 
 _DEADBEAT = 1e-3  # A smaller pole counts as this one, so that its logarithm is finite.
 
@@ -38,6 +39,9 @@ class Discrete(TimeModel):
         axis, room = domain.states[index], domain.room
         yield "low", domain.box, graph.negative_if_all_are([axis.low - place for place in places], room)
         yield "high", domain.box, graph.negative_if_all_are([place - axis.high for place in places], room)
+
+    def leg(self, loop: LoopParts, duration: Node, bounds: FlowBounds | None) -> Motion:
+        return Motion(loop.evolution[: loop.dynamics.size])
 
     def contraction(self, x: Node, evolution: Node, metric: Array, rate: Node, direction: Node) -> Node:
         pushed = graph.matmul(metric, graph.push_forward(evolution, x, direction))

@@ -18,6 +18,7 @@ from certkit.system.time.motion import Motion
 
 STRAY_POWER = 8  # If a sum of such powers is below 1, each is; and the sum is not much above the largest.
 _LEAST_STRIDE, _MOST_TIGHTENINGS = 4, 16  # Each takes a pass back over all the sub-steps so far.
+_KINKS = {"relu", "abs", "max", "min", "clip", "elu", "abs_power", "sign", "where"}
 Term = tuple[int, Node]  # A power of the time, and the rate that goes with it.
 
 
@@ -36,6 +37,7 @@ class Flow:
         disturbed = self.domain.is_disturbed and not self._push("").is_constant
         rates = self._rates(bounds.order, disturbed)
         values, passages, strays = {**self.held, state: self.start}, list[Node](), list[Node]()
+        ways, elapsed = list[Node](), list[Node]()
         for substep in range(bounds.substeps):
             check_time()
             tag = f"{self.y.data} {substep}"
@@ -57,20 +59,27 @@ class Flow:
             hull = [0.5 * tangent, tangent + h**2 * graph.sum_of(bend)] if bend else [tangent]
             sizes = [_term(rate, power, h) for power, rate in remainders]
             stray = graph.sum_of(map(graph.absolute, sizes)) if disturbed else sizes[0]
-            places = [state + move for move in (_polynomial(terms, h), *hull)]
-            stray, values[state], *hull = graph.substitute([stray, *places], values)
+            places = [state + move for move in (_polynomial(terms, h), _polynomial(terms, time), *hull)]
+            stray, values[state], way, *hull = graph.substitute([stray, *places], values)
+            ways, elapsed = [*ways, way], [*elapsed, time]
             if (substep + 1) % max(_LEAST_STRIDE, bounds.substeps // _MOST_TIGHTENINGS) == 0:
                 values[state] = graph.tight(values[state])
             passages, strays = passages + hull, [*strays, stray]
         excess = (
             graph.total((graph.concat(strays) / np.tile(bounds.padding, bounds.substeps)) ** STRAY_POWER) - 1
         )
-        return Motion(values[state], tuple(passages), excess, tuple(strays))
+        return Motion(values[state], tuple(passages), excess, tuple(strays), tuple(ways), tuple(elapsed))
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        """Those that `FlowBounds` may have, the best first."""
+        moving = graph.depending_on([self.y], [self.field])
+        return (2, 1) if any(node.op in _KINKS for node in moving) else (3, 2, 1)
 
     def _rates(self, order: int, disturbed: bool) -> list[Node]:
         """y and its derivatives in time, with each disturbance in the middle of its range."""
         calm = (
-            self.at_shares(self.field, graph.constant([0] * self.domain.w.size)) if disturbed else self.field
+            at_shares(self.domain, self.field, graph.constant([0] * self.domain.w.size)) if disturbed else self.field
         )
         rates = [self.y, calm]
         while len(rates) <= order:
@@ -84,16 +93,7 @@ class Flow:
         direction = graph.concat(
             0.5 * (axis.high - axis.low) * offsets[k] if axis.varies else 0.0 for k, axis in enumerate(axes)
         )
-        return self.at_shares(graph.push_forward(self.field, w, direction), between)
-
-    def at_shares(self, expression: Node, shares: Node) -> Node:
-        """With each disturbance at a share, from -1 to 1, of its range."""
-        w, axes = self.domain.w, self.domain.uncertain
-        values = graph.concat(
-            0.5 * (axis.low + axis.high + (axis.high - axis.low) * shares[k]) if axis.varies else w[k]
-            for k, axis in enumerate(axes)
-        )
-        return graph.substitute([expression], {w: values})[0]
+        return at_shares(self.domain, graph.push_forward(self.field, w, direction), between)
 
     def _mean_on_the_way(
         self, integrand: Node, taylor: list[Term], h: Node, bounds: FlowBounds, tag: str
@@ -102,6 +102,15 @@ class Flow:
         padding = graph.free(f"{tag} padding", self.y.size) * bounds.padding
         place = _polynomial(taylor, _some_time(h, tag)) + padding
         return graph.mean(graph.substitute([integrand], {self.y: place})[0])
+
+
+def at_shares(domain: Domain, expression: Node, shares: Node) -> Node:
+    """With each disturbance at a share, from -1 to 1, of its range."""
+    values = graph.concat(
+        0.5 * (axis.low + axis.high + (axis.high - axis.low) * shares[k]) if axis.varies else domain.w[k]
+        for k, axis in enumerate(domain.uncertain)
+    )
+    return graph.substitute([expression], {domain.w: values})[0]
 
 
 def _term(rate: Node, power: int, time: Node, less: int = 0) -> Node:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from typing import ClassVar
 
@@ -68,6 +69,17 @@ class TimeModel(ABC):
         along = partial(self.contraction, loop.domain.x, loop.evolution, metric, rate)
         return [graph.matmul(basis.T, along(graph.constant(column))) for column in basis.T], None
 
+    @property
+    def exact_period(self) -> Fraction | None:
+        """`period`, where that is rational."""
+        if self.sample_time:
+            return graph.exact_values(self.sample_time)[0]
+        return Fraction(1) if self.period else None
+
+    @abstractmethod
+    def leg(self, loop: LoopParts, duration: Node, bounds: FlowBounds | None) -> Motion:
+        """The plant's part of a journey: a step of a map, or one Taylor step of a flow that lasts this long."""
+
     def motion(self, loop: LoopParts, bounds: FlowBounds | None) -> Motion:
         return Motion(loop.evolution)
 
@@ -127,7 +139,7 @@ class TimeModel(ABC):
         return []
 
     def flow_orders(self, loop: LoopParts) -> tuple[int, ...]:
-        """Those that `FlowBounds` may have, the best first. A model that needs no enclosure has none."""
+        """Those that `FlowBounds` may have, the best first. A model with no flow has none."""
         return ()
 
     def variation(self, loop: LoopParts, basis: Array, bounds: FlowBounds) -> Motion:

@@ -28,6 +28,7 @@ class Motion:
     """For some values of their free nodes, `end` is the derivative, or the state at the next sample.
 
     Each state of the plant on the way lies in the convex hull of the start and, for some values, `passages`.
+    It is also, for some values, one of the `ways`, which go with the times `elapsed` within their sub-steps.
     All that holds if any `excess` is negative for all values. `strays` are what it bounds, by sub-step.
     """
 
@@ -35,3 +36,5 @@ class Motion:
     passages: tuple[Node, ...] = ()
     excess: Node | None = None
     strays: tuple[Node, ...] = ()
+    ways: tuple[Node, ...] = ()
+    elapsed: tuple[Node, ...] = ()

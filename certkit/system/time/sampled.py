@@ -10,13 +10,12 @@ from certkit import graph
 from certkit.graph import Array, Node
 from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds
 from certkit.system.time.discrete import Stepped
-from certkit.system.time.flow import Flow
+from certkit.system.time.flow import Flow, at_shares
 from certkit.system.time.model import TimeModel, runge_kutta_step
 from certkit.system.time.motion import LoopParts, Motion
 
 # A simulation's sub-step times the fastest pole. Each then errs by about 3e-4 of its own length.
 _STIFF_STEP = 0.45
-_KINKS = {"relu", "abs", "max", "min", "clip", "elu", "abs_power", "sign", "where"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,10 @@ class Sampled(Stepped):
             return super().motion(loop, bounds)
         motion = _plant(loop).enclose(self.sample_time, bounds)
         return replace(motion, end=graph.concat([motion.end, *loop.others]))
+
+    def leg(self, loop: LoopParts, duration: Node, bounds: FlowBounds | None) -> Motion:
+        assert bounds is not None
+        return _plant(loop).enclose(duration, replace(bounds, substeps=1))
 
     def variation(self, loop: LoopParts, basis: Array, bounds: FlowBounds) -> Motion:
         """The plant, and then how a step along each column of the basis moves it, all as one flow."""
@@ -87,9 +90,7 @@ class Sampled(Stepped):
         return [x + 0.5 * self.sample_time * rates]
 
     def flow_orders(self, loop: LoopParts) -> tuple[int, ...]:
-        plant = _plant(loop)
-        moving = graph.depending_on([plant.y], [plant.field])
-        return (2, 1) if any(node.op in _KINKS for node in moving) else (3, 2, 1)
+        return _plant(loop).orders
 
     def evolution(self, x: Node, dynamics: Node) -> Node:
         step, state = runge_kutta_step(x, dynamics, self.sample_time / self.substeps), x
@@ -105,7 +106,7 @@ class Sampled(Stepped):
     def rest_between_samples(self, loop: LoopParts) -> Node:
         if not loop.domain.is_disturbed:
             return self.rest(loop)
-        later = _plant(loop).at_shares(loop.dynamics, graph.free("later", loop.domain.w.size))
+        later = at_shares(loop.domain, loop.dynamics, graph.free("later", loop.domain.w.size))
         return self.rest(replace(loop, dynamics=later))
 
     def tuned(self, stiffness: Callable[[], float]) -> TimeModel:

@@ -15,7 +15,7 @@ from certkit.certificate.family import Coordinates
 from certkit.certificate.network import Network, Weights
 from certkit.certificate.zubov import Zubov
 from certkit.errors import InputError
-from certkit.evaluation.rollouts import Rollouts
+from certkit.search.rollouts import Rollouts
 from certkit.graph import Array
 from certkit.model import Model
 from certkit.search import sampling

@@ -1,0 +1,54 @@
+"""The places at which a graph jumps, and the graphs without jumps that it is made of."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from certkit.errors import InputError
+from certkit.graph.node import Node, concat, constant, entry_of, substitute, topological
+
+MAX_CASES = 64
+
+
+class Case(NamedTuple):
+    """Where no guard is positive, each jump in `choices` may be what that has for it."""
+
+    choices: dict[Node, Node]
+    guards: tuple[Node, ...]
+
+
+def jumps_in(outputs: Sequence[Node]) -> list[Node]:
+    """Each after those that it reads."""
+    nodes = topological(outputs)
+    return [node for node in nodes if node.op in ("sign", "where") and not node.args[0].is_constant]
+
+
+def cases_of(outputs: Sequence[Node]) -> list[Case]:
+    """At each point, the outputs are those of a case whose guards hold. At a tie, several cases' do."""
+    cases = list(itertools.islice(_cases(list(outputs), Case({}, ()), set(jumps_in(outputs))), MAX_CASES + 1))
+    if len(cases) > MAX_CASES:
+        raise InputError(f"the controller jumps between over {MAX_CASES} cases; simplify it")
+    return cases
+
+
+def _cases(outputs: list[Node], case: Case, jumps: set[Node]) -> Iterator[Case]:
+    """The last jump goes first, so that those in a branch which is not taken never count."""
+    left = [node for node in topological([*outputs, *case.guards]) if node in jumps]
+    if not left:
+        yield case
+        return
+    jump = max(left, key=lambda node: len(topological([node])))
+    for entries in itertools.product(*(_branches(jump, k) for k in range(jump.size))):
+        choice = {jump: concat(value for value, _ in entries)}
+        earlier = dict(zip(case.choices, substitute([*case.choices.values()], choice), strict=True))
+        guards = (*substitute(case.guards, choice), *(guard for _, each in entries for guard in each))
+        yield from _cases(substitute(outputs, choice), Case(earlier | choice, guards), jumps)
+
+
+def _branches(jump: Node, k: int) -> list[tuple[Node, tuple[Node, ...]]]:
+    test, *values = (entry_of(arg, k) for arg in jump.args)
+    if values:
+        return [(values[0], (-test,)), (values[1], (test,))]
+    return [(constant(1.0), (-test,)), (constant(-1.0), (test,)), (constant(0.0), (test, -test))]

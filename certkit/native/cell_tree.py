@@ -1,0 +1,88 @@
+"""A box, cut by halvings into cells, of which some have a rank."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from certkit.graph import Array
+from certkit.graph.compiled.program import Indices
+from certkit.native.cell_lookup import MAX_DEPTH, UNPROVED, CellIndex
+from certkit.query import SPLIT
+
+_FIELDS = ("low", "high", "axes", "middles", "lower", "depths", "ranks")
+
+
+class CellTree:
+    """The first `size` rows of each array are its nodes, as in `CellIndex`. `root` has rows (low, high)."""
+
+    def __init__(self, root: Array) -> None:
+        self.root, self.size = np.ascontiguousarray(root.T), 1
+        self.low, self.high, self.middles = self.root[:1].copy(), self.root[1:].copy(), np.zeros(1)
+        self.axes, self.lower, self.depths, self.ranks = (np.array([k]) for k in (-1, 0, 0, UNPROVED))
+
+    @classmethod
+    def of_preorder(cls, root: Array, cuts: np.ndarray, ranks: Indices) -> CellTree:
+        """The inverse of `preorder`, for a tree that is whole."""
+        tree, is_cut = cls(root), cuts >= SPLIT
+        heights = np.cumsum(np.append(1, np.where(is_cut, 1, -1)))[:-1]
+        order = np.argsort(heights, kind="stable")
+        upper = np.empty_like(order)  # A box's upper half is the next one to wait at its height.
+        upper[order] = np.roll(order, -1)
+        numbers, nodes, places = np.cumsum(~is_cut) - 1, np.zeros(1, int), np.zeros(1, int)
+        while len(nodes):
+            leaf = ~is_cut[places]
+            tree.ranks[nodes[leaf]], places = ranks[numbers[places[leaf]]], places[~leaf]
+            nodes = tree.split(nodes[~leaf], cuts[places].astype(int) - SPLIT)
+            places = np.column_stack([places + 1, upper[places]]).ravel()
+        return tree
+
+    @property
+    def index(self) -> CellIndex:
+        used = (part[: self.size] for part in (self.axes, self.middles, self.lower, self.ranks))
+        return CellIndex(self.root, *used)
+
+    @property
+    def cells(self) -> Indices:
+        return np.flatnonzero(self.axes[: self.size] < 0)
+
+    @property
+    def unproved(self) -> Indices:
+        return self.cells[self.ranks[self.cells] == UNPROVED]
+
+    def centres(self, nodes: Indices) -> Array:
+        return 0.5 * self.low[nodes] + 0.5 * self.high[nodes]
+
+    def split(self, cells: Indices, axes: Indices) -> Indices:
+        """Their halves, side by side. Those share a face, so they cover each cell however that is rounded."""
+        if len(np.unique(cells)) < len(cells) or (self.axes[cells] >= 0).any():
+            raise ValueError("only cells can be split, each once")
+        if (self.depths[cells] >= MAX_DEPTH).any():
+            raise ValueError("the tree is too deep")
+        halves, self.size = self.size + np.arange(2 * len(cells)), self.size + 2 * len(cells)
+        for name in _FIELDS:
+            part = getattr(self, name)
+            if len(part) < self.size:
+                setattr(self, name, part := np.resize(part, (2 * self.size, *part.shape[1:])))
+            part[halves] = np.repeat(part[cells], 2, axis=0)
+        middles = self.centres(cells)[np.arange(len(cells)), axes]
+        self.high[halves[::2], axes] = self.low[halves[1::2], axes] = self.middles[cells] = middles
+        self.axes[cells], self.lower[cells] = axes, halves[::2]
+        self.depths[halves] += 1
+        return halves
+
+    def preorder(self) -> tuple[np.ndarray, Indices]:
+        """A byte for each node, as in a `Subdivision`, and the rank of each cell in that order."""
+        levels, cut = list[Indices](), np.flatnonzero(self.axes[:1] >= 0)
+        while len(cut):
+            levels.append(cut)
+            halves = np.append(self.lower[cut], self.lower[cut] + 1)
+            cut = halves[self.axes[halves] >= 0]
+        sizes, places = np.ones(self.size, int), np.zeros(self.size, int)
+        for cut in reversed(levels):
+            sizes[cut] += sizes[self.lower[cut]] + sizes[self.lower[cut] + 1]
+        for cut in levels:
+            places[self.lower[cut]] = places[cut] + 1
+            places[self.lower[cut] + 1] = places[cut] + 1 + sizes[self.lower[cut]]
+        nodes = np.argsort(places)
+        axes = self.axes[nodes]
+        return np.where(axes < 0, 0, SPLIT + axes).astype(np.uint8), self.ranks[nodes[axes < 0]]
