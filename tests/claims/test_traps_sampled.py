@@ -151,6 +151,28 @@ def test_a_disturbance_that_is_cancelled_only_at_the_instant_that_it_is_read():
     checked(cancelling("sampled"), "reaches-set")
 
 
+@pytest.mark.parametrize("term", ["5*(sign(d) - 1)", "atan2(d, -1) - pi"])
+def test_a_disturbance_that_crosses_a_jump_off_the_middle_of_its_range(term):
+    def pushed(low):
+        table = f"disturbances.d = {{ nominal = 0.02, range = [{low}, 0.03] }}\n"
+        return loop_of(f'states.x = [-1, 1]\ndynamics.x = "{term} - x"\n{table}{sampled(0.1)}')
+
+    assert_no_claim(pushed(-0.01))
+    assert certkit.verify(pushed(0.01)).proved
+
+
+def test_a_jump_that_is_crossed_only_between_samples():
+    # From this start, x rises to 0.25 and is back at 0 after the sample.
+    def excess(jump):
+        dynamics = f'dynamics = {{ x = "y", y = "-2", z = "sign(x - {jump})" }}\n'
+        head = "states = { x = [-1, 1], y = [-2, 2], z = [-9, 9] }\n"
+        loop = loop_of(head + dynamics + sampled(1)).lyapunov_loop
+        motion, start = loop.time.motion(loop.parts, FlowBounds(2, 1, (1.5, 1, 1))), np.array([[0.0, 1, 0]])
+        return Bounds(loop.variables, [motion.excess])(start, start).high[0, 0]
+
+    assert excess(3) < 0 < excess(0.2)
+
+
 def test_settling_is_required_between_samples_too():
     system = spiral("pi", 1, more="disturbances.d = [-1, 1]\nrequire.settle.y = 0.2").system
     model = certkit.Model(system, None, certkit.Certificate(system.x[0] ** 2 + 4 * system.x[1] ** 2))

@@ -40,7 +40,10 @@ class Flow:
             check_time()
             tag = f"{self.y.data} {substep}"
             taylor = list(enumerate(graph.substitute(rates[:-1], {self.y: state})))
-            integrands = [(bounds.order, rates[-1])]
+            # A jump leaves no trace in the slopes, so the field itself must be defined all along the way.
+            anywhere = graph.free(f"{tag} anywhere", self.domain.w.size)
+            field = self.at_shares(self.field, anywhere) if disturbed else self.field
+            integrands = [(bounds.order, rates[-1] + 0 * field)]
             if disturbed:
                 integrands += (
                     (k + 1, graph.push_forward(rate, self.y, self._push(f"{tag} {k}")))
