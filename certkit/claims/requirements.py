@@ -19,13 +19,16 @@ def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
     at_rest = (Axis("", graph.constant(value), graph.constant(value)) for value in system.equilibrium_state)
     axes = tuple(system.require.initial.get(index, axis) for index, axis in enumerate(at_rest))
     box, state, shift = loop.domain.with_states(box_of(axes)), loop.x, loop.domain.shift
-    moves = [bool(shift) and index not in system.require.initial for index in range(loop.n)]
+    moves = [
+        bool(shift and index not in system.require.initial and not graph.entry_of(shift, index).is_constant)
+        for index in range(loop.n)
+    ]
     if shift:
         state += shift * moves
     for index, (asked, axis) in enumerate(zip(axes, system.states, strict=True)):
-        if not (asked.low is axis.low or (box.outer[index, 0] >= whole[index, 0] and not moves[index])):
+        if moves[index] or not (asked.low is axis.low or box.outer[index, 0] >= whole[index, 0]):
             yield Query("range", loop.variables, box, axis.low - state[index])
-        if not (asked.high is axis.high or (box.outer[index, 1] <= whole[index, 1] and not moves[index])):
+        if moves[index] or not (asked.high is axis.high or box.outer[index, 1] <= whole[index, 1]):
             yield Query("range", loop.variables, box, state[index] - axis.high)
     yield Query(
         "initial", loop.variables, box, loop.domain.with_first(state, loop.v) - loop.below(claim.level)

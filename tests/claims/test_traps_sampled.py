@@ -230,6 +230,18 @@ def test_a_set_point_outside_the_box():
         certkit.verify(tracking(), eps=0.1)
 
 
+@pytest.mark.parametrize("end", [0, 1])
+def test_an_initial_state_that_moves_out_from_a_face_of_the_box(end):
+    def declared(place):
+        plant = 'states = { x = [-1, 1], z = [0, 1] }\ndynamics = { x = "-x", z = "0.5 + r - z" }\n'
+        tables = "parameters.r = { nominal = 0, range = [-0.2, 0.2], measured = true }\n"
+        tables += f'equilibrium.z = "{place} + r"\nrequire.initial.x = [-0.01, 0.01]'
+        return loop_of(plant + tables, "x^2 + 0.01*(z - 0.5 - r)^2")
+
+    refuted(declared(end), "range")
+    checked(declared(0.25))
+
+
 def test_a_falsified_trim_or_flow_is_rejected():
     result = checked(tracking(gain=0.1))
     local, claim, flow = result.proof.local, result.claim, result.proof.bounds.flow
