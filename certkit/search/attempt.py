@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -88,10 +88,20 @@ class Attempt:
         return self.obstacle.witness if self.obstacle else None
 
 
+def sure_exit(loop: ClosedLoop, boundary: Query) -> Query:
+    """This query, failing only where the plant does leave the box, and not just the hull of its way."""
+    goals = {f"boundary:{name}": excess for name, _, excess in loop.exits(surely=True)}
+    return replace(boundary, goal=goals[boundary.name])
+
+
 def is_real(loop: ClosedLoop, witness: Witness) -> bool:
     """Whether the loop itself fails there, and not merely an enclosure of it, or one that does not hold."""
     if not (witness.is_certain and loop.motion.excess and witness.query.condition in _OF_THE_MOTION):
         return witness.is_certain
+    if witness.query.condition == "boundary":
+        point, query = witness.point[None], sure_exit(loop, witness.query)
+        if not Bounds(loop.variables, [query.goal])(point, point).low[0, 0] >= 0:
+            return False
     reach = _NEIGHBOURHOOD * np.ptp(loop.domain.box.outer, axis=1)[None]
     found = Bounds(loop.variables, [loop.motion.excess])(witness.point - reach, witness.point + reach)
     return bool(found.high[0, 0] < 0)

@@ -21,6 +21,7 @@ from certkit.search import sampling
 from certkit.search.attempt import Attempt, Obstacle, describe, refutation
 from certkit.search.falsifier import Falsifier, Witness
 from certkit.search.level_finder import LevelFinder
+from certkit.search.refutation import exit_at_level
 from certkit.search.value_samples import ValueSamples
 
 # The trapping level exceeds V's maximum on the ball by this share of V's range there, or more if need be.
@@ -66,6 +67,9 @@ def attempts(finder: LevelFinder, eps: Vector, level: float | None) -> Iterator[
     if always := always or _violation_on_edge(loop, ball, eps, decrease, attempt.obstacle):
         advice = _advice(loop, samples, np.array(eps), always)
         yield refutation(loop, always, f", inside every region that holds the ball; {advice}")
+    elif level is not None and witness and witness.query.condition == "boundary":
+        way_out = exit_at_level(loop, level, witness)
+        yield refutation(loop, way_out) if way_out else attempt
     else:
         yield replace(
             attempt, refuted=bool(level is not None and witness and witness.most <= loop.below(level))

@@ -24,7 +24,7 @@ from certkit.search.final_ellipsoid import narrowed
 from certkit.search.gaps import Gap, find_gaps, gap_below
 from certkit.search.level_finder import LevelFinder
 from certkit.search.local_argument import LocalSearch
-from certkit.search.refutation import second_equilibrium, violation_at_level
+from certkit.search.refutation import exit_at_level, second_equilibrium, violation_at_level
 from certkit.search.value_samples import ValueSamples
 
 # The inner level's height over the highest inner violation's. A final set should be tight.
@@ -126,10 +126,7 @@ class _Search:
     def _refutation(self, level: float, violations: Array) -> Attempt | None:
         loop, inside = self._loop, self._loop.below(level)
         at_centre = hypotheses.below_on_target(loop, point_target(loop, self._centre), loop.above(level))
-        witness = self._edge if self._edge and self._edge.most <= inside else None
-        if witness and not witness.is_certain:
-            falsifier = Falsifier(replace(witness.query, upper=inside), surely=True)
-            witness = falsifier.any_violation(falsifier.samples(falsifier.around(witness.point)))
+        witness = self._edge and exit_at_level(loop, level, self._edge)
         witness = witness or violation_at_level(loop, level, violations)
         if witness:
             return refutation(loop, witness)
@@ -197,10 +194,9 @@ class _Search:
             if (
                 level is not None
                 and witness.query.condition == "boundary"
-                and witness.most <= loop.below(level)
-                and witness.is_certain
+                and (way_out := exit_at_level(loop, level, witness))
             ):
-                return refutation(loop, witness)
+                return refutation(loop, way_out)
             around = np.vstack([self._anywhere.around(witness.point), witness.point])
             if level is not None and (refuted := self._refutation(level, around)):
                 return refuted

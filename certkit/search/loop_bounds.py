@@ -43,18 +43,21 @@ def within_bounds(
     if obstacle := next(filter(None, map(finder.obstacle, rounding.queries(finder.loop))), None):
         yield Attempt(describe(finder.loop, obstacle))
         return
-    yield from _refining(finder, islice(ladder, _MOST_REFINEMENTS), search)
+    yield from _refining(finder, islice(ladder, _MOST_REFINEMENTS), level, search)
 
 
 def _refining(
-    finder: LevelFinder, ladder: Iterator[LyapunovLoop], search: Callable[[], Iterator[Attempt]]
+    finder: LevelFinder,
+    ladder: Iterator[LyapunovLoop],
+    level: float | None,
+    search: Callable[[], Iterator[Attempt]],
 ) -> Iterator[Attempt]:
     coarser: list[Attempt] = []
     while True:
         loop, finer, tried = finder.loop, cache(lambda: next(ladder, None)), []
         for attempt in search():
             tried.append(attempt)
-            if attempt.claim and not finder.timed_out and _gains(loop, finer(), attempt):
+            if attempt.claim and not finder.timed_out and _gains(loop, finer(), attempt, level):
                 coarser.append(attempt)
                 break
             yield max([attempt, *coarser], key=lambda each: each.level)
@@ -62,7 +65,7 @@ def _refining(
         else:
             # All were turned down. A final set that is too wide narrows with the enclosure.
             too_wide = loop.system.require.settle and any(each.claim for each in tried)
-            hopeful = too_wide or any(_gains(loop, finer(), each) for each in tried)
+            hopeful = too_wide or any(_gains(loop, finer(), each, level) for each in tried)
             if any(each.refuted for each in tried) or not hopeful:
                 return
         if (following := finer()) is None:
@@ -70,7 +73,7 @@ def _refining(
         finder.loop = following
 
 
-def _gains(loop: LyapunovLoop, finer: LyapunovLoop | None, attempt: Attempt) -> bool:
+def _gains(loop: LyapunovLoop, finer: LyapunovLoop | None, attempt: Attempt, level: float | None) -> bool:
     """Whether the finer enclosure lifts what stopped the attempt, and nothing close by takes its place."""
     obstacle = attempt.obstacle
     if finer is None or obstacle is None or obstacle.place is None:
@@ -87,6 +90,8 @@ def _gains(loop: LyapunovLoop, finer: LyapunovLoop | None, attempt: Attempt) -> 
     if claim := attempt.claim:
         top, bottom = loop.above(claim.level), loop.below(claim.trapping_level)
         finer_query = replace(finer_query, upper=top + _WORTHWHILE * (top - bottom))
+    elif level is not None and query.band is loop.v:
+        finer_query = replace(finer_query, upper=min(query.upper, loop.above(level)))
     falsifier = Falsifier(finer_query)
     nearby = np.vstack([falsifier.around(obstacle.place) for _ in range(_CLOUDS)])
     return not falsifier.any_violation(nearby)

@@ -12,6 +12,7 @@ from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.graph import Array
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds
+from certkit.search.attempt import is_real, sure_exit
 from certkit.search.equilibria import enclose_equilibrium
 from certkit.search.falsifier import Falsifier, Witness
 
@@ -39,6 +40,16 @@ def violation_at_level(loop: LyapunovLoop, level: float, points: Array) -> Witne
     outputs = [loop.v_change, -(loop.motion.excess or graph.constant(-1.0))]
     between = Bounds(loop.variables, outputs)(np.minimum(point, beyond), np.maximum(point, beyond))
     return witness if (passed & (between.low[:, 0] >= 0) & (between.low[:, 1] > 0)).any() else None
+
+
+def exit_at_level(loop: LyapunovLoop, level: float, near: Witness) -> Witness | None:
+    """A state of the region from which the loop itself leaves the box, given a violation of `boundary`."""
+    if not near.most <= loop.below(level):
+        return None
+    if is_real(loop, near):
+        return near
+    falsifier = Falsifier(replace(sure_exit(loop, near.query), upper=loop.below(level)), surely=True)
+    return falsifier.any_violation(falsifier.samples(falsifier.around(near.point)))
 
 
 def second_equilibrium(loop: LyapunovLoop, centre: Array, near: Array) -> tuple[Array, float] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -100,10 +101,14 @@ class ClosedLoop:
         on_the_way = [self.domain.with_first(passage, convex) for passage in self.motion.passages]
         return [graph.negative_if_all_are(on_the_way, self.domain.room, 1)] if on_the_way else []
 
-    def exits(self) -> Iterator[tuple[str, Box, Node]]:
-        """It stays inside from the states at which these graphs, on these boxes, are negative."""
+    def exits(self, *, surely: bool = False) -> Iterator[tuple[str, Box, Node]]:
+        """It stays inside from the states at which these graphs, on these boxes, are negative.
+
+        With `surely` it is the other way round: it fails to from those at which they are not.
+        """
+        motion = replace(self.motion, passages=self.motion.stops) if surely else self.motion
         for index in (k for k, axis in enumerate(self.domain.states) if not axis.saturates):
-            for side, box, excess in self.time.exits(self.domain, self.motion, index):
+            for side, box, excess in self.time.exits(self.domain, motion, index):
                 yield f"{index}:{side}", box, excess
 
     def leaves(self, states: Array, drifts: Array) -> np.ndarray:

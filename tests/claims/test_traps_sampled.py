@@ -81,6 +81,17 @@ def test_leaving_the_box_only_between_samples():
     assert "boundary" in rejected(twin, spiral("pi", 0.5))
 
 
+@pytest.mark.parametrize("options", [{}, {"eps": 0.05}])
+def test_a_way_whose_hull_alone_leaves_the_box_refutes_nothing(options):
+    # From V <= 1.1, p turns back at 0.7. The tangents at the ends of its parabola meet beyond 1.
+    plant = "states = { p = [-1, 1], v = [-30, 30] }\ninputs.u = [-90, 90]\n"
+    wiring = 'dynamics = { p = "v", v = "u" }\npolicy.action = ["-p - 1.5*v"]\n'
+    model = loop_of(plant + wiring + sampled(1), "p^2 + 0.01*v^2 + (p + 0.5*v)^2")
+    proved(model, level=1.06, **options)
+    (p, v), t = refuted(model, "boundary", level=3, **options).state, np.linspace(0, 1, 1001)
+    assert np.abs(p + v * t - (p + 1.5 * v) * t**2 / 2).max() >= 1
+
+
 def test_an_orbit_that_samples_take_for_an_equilibrium():
     dynamics = 'dynamics = { x = "x*(0.25 - s) + 2*pi*y", y = "y*(0.25 - s) - 2*pi*x" }\n'
     text = f'states = {{ x = [-1, 1], y = [-1, 1] }}\ndefinitions.s = "x^2 + y^2"\n{dynamics}{sampled(1)}'

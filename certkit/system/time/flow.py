@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from certkit.system.time.motion import Motion
 
 STRAY_POWER = 8  # If a sum of such powers is below 1, each is; and the sum is not much above the largest.
 _LEAST_STRIDE, _MOST_TIGHTENINGS = 4, 16  # Each takes a pass back over all the sub-steps so far.
+_STOPS = 1 / 16, 1 / 2  # As shares of a sub-step. The first catches a brief exit from near a face.
 Term = tuple[int, Node]  # A power of the time, and the rate that goes with it.
 
 
@@ -35,7 +37,8 @@ class Flow:
         h, state = duration / bounds.substeps, graph.variable(f"{self.y.data} start", self.y.size)
         disturbed = self.domain.is_disturbed and not self._push("").is_constant
         rates = self._rates(bounds.order, disturbed)
-        values, passages, strays = {**self.held, state: self.start}, list[Node](), list[Node]()
+        values = {**self.held, state: self.start}
+        passages, strays, stops = list[Node](), list[Node](), list[Node]()
         for substep in range(bounds.substeps):
             check_time()
             tag = f"{self.y.data} {substep}"
@@ -61,14 +64,16 @@ class Flow:
             sizes = [_term(rate, power, h) for power, rate in remainders]
             stray = graph.sum_of(map(graph.absolute, sizes)) if disturbed else sizes[0]
             places = [state + move for move in (_polynomial(terms, h), *hull)]
+            start = values[state]
             stray, values[state], *hull = graph.substitute([stray, *places], values)
+            stops += (*(_on_curve([start, *hull], share) for share in _STOPS), values[state])
             if (substep + 1) % max(_LEAST_STRIDE, bounds.substeps // _MOST_TIGHTENINGS) == 0:
                 values[state] = graph.tight(values[state])
             passages, strays = passages + hull, [*strays, stray]
         excess = (
             graph.total((graph.concat(strays) / np.tile(bounds.padding, bounds.substeps)) ** STRAY_POWER) - 1
         )
-        return Motion(values[state], tuple(passages), excess, tuple(strays))
+        return Motion(values[state], tuple(passages), excess, tuple(strays), tuple(stops))
 
     def _rates(self, order: int, disturbed: bool) -> list[Node]:
         """y and its derivatives in time, with each disturbance in the middle of its range."""
@@ -115,6 +120,13 @@ def _term(rate: Node, power: int, time: Node, less: int = 0) -> Node:
 
 def _polynomial(terms: list[Term], time: Node) -> Node:
     return graph.sum_of(_term(rate, power, time) for power, rate in terms)
+
+
+def _on_curve(points: list[Node], share: float) -> Node:
+    """By de Casteljau's rule."""
+    while len(points) > 1:
+        points = [(1 - share) * first + share * second for first, second in pairwise(points)]
+    return points[0]
 
 
 def _some_time(h: Node, tag: str) -> Node:

@@ -29,9 +29,11 @@ class Motion:
 
     Each state of the plant on the way lies in the convex hull of the start and, for some values, `passages`.
     All that holds if any `excess` is negative for all values. `strays` are what it bounds, by sub-step.
+    The plant need not come near the passages, but it does pass through `stops`.
     """
 
     end: Node
     passages: tuple[Node, ...] = ()
     excess: Node | None = None
     strays: tuple[Node, ...] = ()
+    stops: tuple[Node, ...] = ()
