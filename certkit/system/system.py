@@ -305,7 +305,8 @@ class System:
             {self.x[k]: graph.entry_of(reads[self.x], k) for k in range(self.x.size)} | reads if reads else {}
         )
         observation, action = self.policy.observation or self.model_input, self.policy.action
-        rows = [graph.entry_of(observation, k) for k in range(observation.size)]
+        size = 0 if self.policy.formula else observation.size  # A formula has no network to observe anything.
+        rows = [graph.entry_of(observation, k) for k in range(size)]
         rows += [graph.entry_of(action, self.input_names.index(name)) for name in inputs] if action else []
         return [*graph.substitute(rows, by_entry), self.policy.output]
 

@@ -150,6 +150,17 @@ def test_a_model_is_taken_to_a_plant_with_more_states():
         model.on(certkit.parse_system(PLANT.replace("[-2, 2]", "[-3, 2]")))
 
 
+def test_a_formula_is_taken_to_a_plant_with_more_states_and_the_same_policy():
+    policy = 'policy.action = ["-3*x"]\n'
+    model = certkit.load_model(None, certkit.parse_system(PLANT + policy))
+    lagging = 'states = { force = [-2, 2], x = [-1, 1] }\ninputs.u = [-2, 2]\n'
+    lagging += 'dynamics = { x = "x + force", force = "u - force" }\n'
+    moved = model.on(certkit.parse_system(lagging + policy))
+    assert graph.evaluate([moved.controller], {moved.system.x: [1, 0.5]})[0] == [-1.5]
+    with pytest.raises(InputError, match="other wiring"):
+        model.on(certkit.parse_system(lagging + policy.replace("*x", "*force")))
+
+
 def test_formulas_on_the_command_line(tmp_path, capsys):
     (plant := tmp_path / "plant.toml").write_text(
         PLANT + 'policy.action = ["-3*x"]\nparameters.k = { nominal = 1, range = [1, 2] }'
