@@ -63,7 +63,22 @@ def build_system(file: tables.SystemFile, text: str, stored: bool) -> System:
         simulation=_simulation(file.simulation, terms, time),
         nominal_uses=terms.nominal_uses,
     )
+    _require_pending_start(system)
     return replace(system, time=time.tuned(lambda: system.stiffness))
+
+
+def _require_pending_start(system: System) -> None:
+    """Elsewhere the equilibrium's inputs may be left out, even if 0 is not in their range."""
+    if not (system.delay and system.require.initial):
+        return
+    for name, value, (low, high) in zip(
+        system.input_names, system.equilibrium_input, system.input_box, strict=True
+    ):
+        if not low <= value <= high:
+            raise InputError(
+                f"[require] initial: pending inputs start at the equilibrium's, but {name} = {value:g} is "
+                f"outside its range; give {name} under [equilibrium]"
+            )
 
 
 def _is_clipped(following: Node | None, axis: Axis) -> bool:

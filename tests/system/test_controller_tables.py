@@ -134,6 +134,15 @@ def test_training_follows_a_set_point_through_a_delay(method, settings):
     assert result.final_extent[0] == pytest.approx((-0.3, 0.3), abs=0.01)
 
 
+def test_a_required_start_needs_a_value_for_the_pending_inputs():
+    late = PLANT.replace("[-2, 2]", "[1, 3]") + SAMPLED.replace(" }", ", delay = 1 }")
+    required = late + "require.initial.x = [-0.1, 0.1]\n"
+    with pytest.raises(InputError, match=r"give u under \[equilibrium\]"):
+        certkit.parse_system(required)
+    for text in (late, required + "equilibrium.u = 2"):
+        certkit.parse_system(text)
+
+
 def test_a_model_is_taken_to_a_plant_with_more_states():
     model = certkit.train("lqr", certkit.parse_system(PLANT), preset="paper").model
 
@@ -153,7 +162,7 @@ def test_a_model_is_taken_to_a_plant_with_more_states():
 def test_a_formula_is_taken_to_a_plant_with_more_states_and_the_same_policy():
     policy = 'policy.action = ["-3*x"]\n'
     model = certkit.load_model(None, certkit.parse_system(PLANT + policy))
-    lagging = 'states = { force = [-2, 2], x = [-1, 1] }\ninputs.u = [-2, 2]\n'
+    lagging = "states = { force = [-2, 2], x = [-1, 1] }\ninputs.u = [-2, 2]\n"
     lagging += 'dynamics = { x = "x + force", force = "u - force" }\n'
     moved = model.on(certkit.parse_system(lagging + policy))
     assert graph.evaluate([moved.controller], {moved.system.x: [1, 0.5]})[0] == [-1.5]
