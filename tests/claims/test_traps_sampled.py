@@ -184,6 +184,17 @@ def test_a_jump_that_is_crossed_only_between_samples():
     assert excess(3) < 0 < excess(0.2)
 
 
+def test_the_statement_confines_the_extents_to_the_samples():
+    # A quarter of a turn after each sample, y is at nearly the 0.5 that x had.
+    model = spiral("pi", 1)
+    thin = replace(
+        model, certificate=certkit.Certificate(graph.quadratic_form([[1, 0], [0, 25]], model.system.x))
+    )
+    result = certkit.verify(thin, level=0.25)
+    assert result.extent[1][1] < 0.11
+    assert "their bounds hold at the samples" in result.to_dict()["statement"]
+
+
 def test_settling_is_required_between_samples_too():
     system = spiral("pi", 1, more="disturbances.d = [-1, 1]\nrequire.settle.y = 0.2").system
     model = certkit.Model(system, None, certkit.Certificate(system.x[0] ** 2 + 4 * system.x[1] ** 2))

@@ -32,7 +32,8 @@ class Sampled(Stepped):
     def words(self) -> str:
         return (
             f"sampled every {self.period:.12g}: the exact flow with the input held. "
-            "V is judged at the samples, and the plant stays in the box between them too"
+            "The region, the final set and their bounds hold at the samples; "
+            "the box and any `settle` hold between them too"
         )
 
     def motion(self, loop: LoopParts, bounds: FlowBounds | None) -> Motion:
