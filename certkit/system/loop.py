@@ -60,7 +60,7 @@ class ClosedLoop:
     def is_enclosed(self) -> bool:
         """Whether `motion` holds all that the real loop may do."""
         flows = self.bounds.flow is not None or not self.time.is_enclosed
-        return flows and (self.bounds.rounding is not None or not self.system.rounds)
+        return flows and (bool(self.bounds.rounding) or not self.system.rounds)
 
     @property
     def is_exact(self) -> bool:

@@ -146,6 +146,15 @@ def test_a_stored_claim_is_not_believed(fault, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_empty_list_of_bounds_does_not_switch_rounding_off(tmp_path):
+    model, proof = proved(unstable())
+    proof = replace(proof, bounds=replace(proof.bounds, rounding=()))
+    assert export_c(model, proof, tmp_path / "controller.c").covers_code
+    finer_than_rounding = replace(model.claim, trapping_level=1e-20, final_ellipsoid=None)
+    with pytest.raises(InputError, match="certkit verify"):
+        export_c(replace(model, claim=finer_than_rounding), proof, tmp_path / "other.c")
+
+
 def test_code_whose_error_has_no_bound_says_so(tmp_path):
     exported, _ = compiled(unstable("-sign(x)"), tmp_path)
     assert (exported.errors, exported.has_region_test) == (None, False)
