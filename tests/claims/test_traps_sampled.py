@@ -81,6 +81,17 @@ def test_leaving_the_box_only_between_samples():
     assert "boundary" in rejected(twin, spiral("pi", 0.5))
 
 
+@pytest.mark.parametrize("options", [{}, {"eps": 0.05}])
+def test_a_way_whose_hull_alone_leaves_the_box_refutes_nothing(options):
+    # From V <= 1.1, p turns back at 0.7. The tangents at the ends of its parabola meet beyond 1.
+    plant = "states = { p = [-1, 1], v = [-30, 30] }\ninputs.u = [-90, 90]\n"
+    wiring = 'dynamics = { p = "v", v = "u" }\npolicy.action = ["-p - 1.5*v"]\n'
+    model = loop_of(plant + wiring + sampled(1), "p^2 + 0.01*v^2 + (p + 0.5*v)^2")
+    proved(model, level=1.06, **options)
+    (p, v), t = refuted(model, "boundary", level=3, **options).state, np.linspace(0, 1, 1001)
+    assert np.abs(p + v * t - (p + 1.5 * v) * t**2 / 2).max() >= 1
+
+
 def test_an_orbit_that_samples_take_for_an_equilibrium():
     dynamics = 'dynamics = { x = "x*(0.25 - s) + 2*pi*y", y = "y*(0.25 - s) - 2*pi*x" }\n'
     text = f'states = {{ x = [-1, 1], y = [-1, 1] }}\ndefinitions.s = "x^2 + y^2"\n{dynamics}{sampled(1)}'
@@ -151,6 +162,39 @@ def test_a_disturbance_that_is_cancelled_only_at_the_instant_that_it_is_read():
     checked(cancelling("sampled"), "reaches-set")
 
 
+@pytest.mark.parametrize("term", ["5*(sign(d) - 1)", "atan2(d, -1) - pi"])
+def test_a_disturbance_that_crosses_a_jump_off_the_middle_of_its_range(term):
+    def pushed(low):
+        table = f"disturbances.d = {{ nominal = 0.02, range = [{low}, 0.03] }}\n"
+        return loop_of(f'states.x = [-1, 1]\ndynamics.x = "{term} - x"\n{table}{sampled(0.1)}')
+
+    assert_no_claim(pushed(-0.01))
+    assert certkit.verify(pushed(0.01)).proved
+
+
+def test_a_jump_that_is_crossed_only_between_samples():
+    # From this start, x rises to 0.25 and is back at 0 after the sample.
+    def excess(jump):
+        dynamics = f'dynamics = {{ x = "y", y = "-2", z = "sign(x - {jump})" }}\n'
+        head = "states = { x = [-1, 1], y = [-2, 2], z = [-9, 9] }\n"
+        loop = loop_of(head + dynamics + sampled(1)).lyapunov_loop
+        motion, start = loop.time.motion(loop.parts, FlowBounds(2, 1, (1.5, 1, 1))), np.array([[0.0, 1, 0]])
+        return Bounds(loop.variables, [motion.excess])(start, start).high[0, 0]
+
+    assert excess(3) < 0 < excess(0.2)
+
+
+def test_the_statement_confines_the_extents_to_the_samples():
+    # A quarter of a turn after each sample, y is at nearly the 0.5 that x had.
+    model = spiral("pi", 1)
+    thin = replace(
+        model, certificate=certkit.Certificate(graph.quadratic_form([[1, 0], [0, 25]], model.system.x))
+    )
+    result = certkit.verify(thin, level=0.25)
+    assert result.extent[1][1] < 0.11
+    assert "their bounds hold at the samples" in result.to_dict()["statement"]
+
+
 def test_settling_is_required_between_samples_too():
     system = spiral("pi", 1, more="disturbances.d = [-1, 1]\nrequire.settle.y = 0.2").system
     model = certkit.Model(system, None, certkit.Certificate(system.x[0] ** 2 + 4 * system.x[1] ** 2))
@@ -206,6 +250,18 @@ def test_a_set_point_outside_the_box():
     assert "inside" in rejected(checked(tracking()), tracking(high=1.01), subdivisions={})
     with pytest.raises(certkit.InputError, match="moves"):
         certkit.verify(tracking(), eps=0.1)
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_an_initial_state_that_moves_out_from_a_face_of_the_box(end):
+    def declared(place):
+        plant = 'states = { x = [-1, 1], z = [0, 1] }\ndynamics = { x = "-x", z = "0.5 + r - z" }\n'
+        tables = "parameters.r = { nominal = 0, range = [-0.2, 0.2], measured = true }\n"
+        tables += f'equilibrium.z = "{place} + r"\nrequire.initial.x = [-0.01, 0.01]'
+        return loop_of(plant + tables, "x^2 + 0.01*(z - 0.5 - r)^2")
+
+    refuted(declared(end), "range")
+    checked(declared(0.25))
 
 
 def test_a_falsified_trim_or_flow_is_rejected():
