@@ -51,5 +51,7 @@ def examine(condition: Condition, enclosure: Enclosure) -> Finding:
     multipliers[which, boxes] = guesses.multipliers(goals, active, n)
     m = np.abs(enclosure.schedule.arithmetic.exact(multipliers[which, boxes]))
     combined = Polynomials(goals.terms - m * active.terms, goals.margin + m * active.margin)
-    shown[boxes[combined.upper_bound(n) < 0]] = True
+    # A multiple may overflow, though its margin does not.
+    bound = combined.upper_bound(n)
+    shown[boxes[(bound < 0) & (bound > -math.inf)]] = True
     return Finding(shown, goal, limits, multipliers)

@@ -154,8 +154,10 @@ def test_a_wrong_frame_is_rejected(change, cause):
         (X, -X - 0.1, -1.0, False),
         (X + 1.1, X, 0.0, True),
         (X + 1.1 + NOISE, X, 0.0, False),
+        (X + 18 + 87.5 * NOISE, 1e307 * X + 1.5e308, 1e307, False),
+        (1e300 * X, 1e307 * X - 1e306, 1e7, True),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_limit_helps_only_as_far_as_it_is_certain(limit, goal, multiplier, shown, monkeypatch):
     monkeypatch.setattr(guesses, "multipliers", lambda *_: multiplier)
