@@ -33,6 +33,8 @@ from certkit.system.domain import Axis
 from certkit.system.system import System
 from certkit.system.time.bounds import LoopBounds
 
+_AS_READ = 2.0**-40  # About the last digit of a sample time that a claim's words have.
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -66,17 +68,33 @@ class Theorem(ABC):
         self.variables = (self.x, variable("w", self.uncertain)) if self.uncertain else (self.x,)
         self.low, self.high = ends(system.states)
         self.lows, self.highs = map(evaluate, ends(system.states + system.uncertain))
-        require(all(self.lows[: self.n] < self.highs[: self.n]), "the box is empty")
         shift = system.equilibrium_shift and concat(
             entry_of(system.equilibrium_shift, i) for i in range(self.n)
         )
         self.shift = in_primitives(shift) if shift and not shift.is_constant else None
+        self._require_as_read()
         # A last tanh or sigmoid is strictly increasing, so its argument has the same sublevel sets.
         self.squash = value.op if value.op in ("tanh", "sigmoid") else None
         self.v = in_primitives(value.args[0] if self.squash else value)
         self.offset = self.x - constant(claim.centre)
         self.centre, self.declared = vector(map(arb, claim.centre)), system.equilibrium_state.tolist()
         self.region, self.trap = self._excess(claim.level), self._excess(claim.trapping_level)
+
+    def _require_as_read(self) -> None:
+        """The system's reader judges constants in doubles, and prints them so. There 1e16 + 1 - 1e16 is 0."""
+        system, remedy = self.system, "write it without terms that cancel"
+        axes = system.states + system.uncertain + system.inputs
+        for axis, low, high in zip(axes, *map(evaluate, ends(axes)), strict=True):
+            require(low < high, f"the range of {axis.name} is empty")
+        if h := self.loop.plant.h:
+            (exact,) = evaluate(h)
+            near = abs(exact - system.time.period) < exact * _AS_READ
+            require(near, f"the sample time is not what it comes to in doubles; {remedy}")
+        if self.shift:
+            nominal = evaluate(in_primitives(concat(axis.nominal for axis in system.uncertain)))
+            sizes = (abs(self.lows) + abs(self.highs))[: self.n]
+            near = all(abs(evaluate(self.shift, {self.variables[-1]: nominal})) < sizes * _AS_READ)
+            require(near, f"the declared equilibrium is not what it comes to in doubles; {remedy}")
 
     @abstractmethod
     def progress(self, local: LocalArgument | None) -> Iterator[Condition]:

@@ -23,9 +23,11 @@ from certkit.checker.replay import Agenda, Replay
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
 from certkit.claims.reaches_ball import ReachesBall
+from certkit.claims.reaches_set import ReachesSet
 from certkit.model import Model
 from certkit.store.certificate_file import certificate_text, content_hash
 from certkit.system.load import parse_system
+from certkit.system.time.bounds import FlowBounds, LoopBounds
 from certkit.verification import verify
 from certkit_cli.main import main
 
@@ -393,3 +395,36 @@ def test_the_checker_imports_only_data_types_and_file_readers():
                 imported.update(alias.name for alias in node.names)
     ours = {name.removeprefix("certkit.") for name in imported if name.startswith("certkit")}
     assert {name for name in ours if not name.startswith("checker")} == shared
+
+
+LOST = "((1e16 + 1) - 1e16)"  # One, but zero in doubles.
+
+
+@pytest.mark.parametrize("kind", ["sampled", "euler", "rk4"])
+def test_the_sample_time_is_the_one_that_is_printed(kind):
+    def verdict_for(dynamics, sample_time):
+        model = scalar_model(dynamics, BALL, f'[time]\nmodel = "{kind}"\nsample_time = "{sample_time}"')
+        return verdict_of(model, Proof("none", {}, None, LoopBounds(FlowBounds(3, 1, (0.01,)))))
+
+    assert "sample time" in verdict_for("x", f"0.1 - 0.2*{LOST}").reason, "backwards in time, it is stable"
+    assert "sample time" in verdict_for("-30*x", f"0.1 - 0.099*{LOST}").reason
+    assert verdict_for("-x", "1/3 - 0.2").accepted
+
+
+def test_a_moving_equilibrium_is_where_it_is_printed():
+    def verdict_for(offset, centre):
+        tables = (
+            "[parameters]\nr = { nominal = 0.001, range = [0, 0.002], measured = true }\n"
+            f'[equilibrium]\nx = "r + {offset}"\n[require]\nsettle = {{ x = 0.2 }}'
+        )
+        claim = ReachesSet(0.2, 0.01, (centre,))
+        return verdict_of(scalar_model("r + 1 - x", claim, tables, lambda x: (x - 1) * (x - 1)))
+
+    assert "declared equilibrium" in verdict_for(LOST, 0.0).reason, "it would be said to settle near 0"
+    assert verdict_for(1, 1.0).accepted
+
+
+@pytest.mark.parametrize(("low", "status"), [(f"{LOST} - 0.1", "rejected"), ("-0.1", "accepted")])
+def test_no_claim_is_about_an_empty_range(low, status):
+    model = scalar_model("-x + 0*d", BALL, f'[disturbances]\nd = ["{low}", 0.1]')
+    assert verdict_of(model).status == status
