@@ -16,6 +16,7 @@ from certkit.checker.difference import first_difference
 from certkit.checker.duration import cores
 from certkit.checker.rejection import RejectedError
 from certkit.checker.replay import Agenda, Replay
+from certkit.checker.size import require_small
 from certkit.checker.workers import Errand, Slice, alone, in_parallel, on_cluster
 from certkit.claims.proof import Proof
 from certkit.claims.statement import claim_fields
@@ -96,6 +97,7 @@ def check(
     plant, deadline = None if system is None else load_system(system), start + timeout
     try:
         text, model, proof = _read(certificate)
+        require_small(model)
         if plant and (difference := first_difference(model, plant)):
             raise RejectedError(f"the certificate is about another system: {difference}")
         replay = Replay(model, proof, arb)

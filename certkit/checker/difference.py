@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from certkit.graph.node import Node, apply, concat, entry_of, topological, variable
+from certkit.errors import InputError
+from certkit.graph.node import Node, concat, entry_of, topological, variable
 from certkit.model import Model
+from certkit.system.build import build_system
 from certkit.system.document import read_document
 from certkit.system.system import System
+from certkit.system.tables import read_tables
 
 # No claim rests on these. Any other field of a system is compared, so a new one cannot be forgotten.
 _IGNORED = {"name", "text", "description", "cost", "simulation", "nominal_uses", "unit", "written"}
+_IGNORED |= {"substeps"}  # Of a simulation. They come from samples, and so from the order of the states.
 _MOST_LISTED = 3
 _FORMULA = "the controller, which is not your formula (leave out [policy] to compare the plants alone)"
 
@@ -20,13 +24,11 @@ _FORMULA = "the controller, which is not your formula (leave out [policy] to com
 def first_difference(model: Model, other: System) -> str | None:
     """Between the model's system and `other`. Expressions match if they differ only by swapped operands."""
     stored, given = _Facts(model.system), _Facts(other)
-    ours, theirs = dict(stored.of_plant()), dict(given.of_plant())
+    ours, theirs = dict(stored.of_plant()), dict(_Facts(_solved_like(model.system, other)).of_plant())
     if other.policy.formula:
-        limits = concat(axis.low for axis in other.inputs), concat(axis.high for axis in other.inputs)
-        ours[_FORMULA] = stored.by_input(model.controller)
-        theirs[_FORMULA] = given.by_input(apply("clip", other.policy.formula, *limits))
+        ours[_FORMULA], theirs[_FORMULA] = stored.clipped(model.controller), given.clipped(other.policy.formula)
     elif other.policy.is_given:
-        ours["[policy]"], theirs["[policy]"] = stored.plain(model.system.policy), given.plain(other.policy)
+        ours["[policy]"], theirs["[policy]"] = stored.of_policy(), given.of_policy()
     labels = (label for label in ours | theirs if ours.get(label) != theirs.get(label))
     if (label := next(labels, None)) is None:
         return None
@@ -38,6 +40,20 @@ def first_difference(model: Model, other: System) -> str | None:
         if "".join(here.get(key, "").split()) != "".join(there.get(key, "").split())
     ]
     return "; ".join([f"they differ in {label}", *changes[:_MOST_LISTED]])
+
+
+def _solved_like(stored: System, other: System) -> System:
+    """`other`, in the order of `stored`: what `solve` finds and fits depends on that in its last digits."""
+    document = read_document(other.text)
+    if not document.get("equilibrium", {}).get("solve"):
+        return other
+    places = {axis.name: k for k, axis in enumerate(stored.states + stored.inputs + stored.uncertain)}
+    for key in document.keys() & {"states", "memory", "inputs", "parameters", "disturbances"}:
+        document[key] = dict(sorted(document[key].items(), key=lambda entry: places.get(entry[0], -1)))
+    try:
+        return build_system(read_tables(document), other.text, stored=True)
+    except InputError:
+        return other
 
 
 def _entries(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
@@ -87,7 +103,19 @@ class _Facts:
         for key in sorted(rest.keys() - _IGNORED - {"policy"}):
             yield key, (value := self.plain(rest[key])) and (value, states, inputs)
 
-    def by_input(self, vector: Node | None) -> dict[str, Any]:
+    def of_policy(self) -> tuple[Any, ...]:
+        policy = self._system.policy
+        return self.plain(policy.observation), self._by_input(policy.action), policy.output
+
+    def clipped(self, controller: Node | None) -> dict[str, Any]:
+        """Each input before the plant clips it. To clip it to its range once more changes nothing."""
+        inputs = self._system.inputs
+        limits = concat(axis.low for axis in inputs), concat(axis.high for axis in inputs)
+        while controller and controller.op == "clip" and controller.args[1:] == limits:
+            controller = controller.args[0]
+        return self._by_input(controller)
+
+    def _by_input(self, vector: Node | None) -> dict[str, Any]:
         entries = zip(self._system.inputs, self.plain(vector) or (), strict=False)
         return {axis.name: entry for axis, entry in entries}
 
@@ -105,9 +133,7 @@ class _Facts:
         return value.tolist() if hasattr(value, "tolist") else value
 
     def _entries(self, output: Node) -> list[Any]:
-        """Equal nodes are one object. A clip, as of a controller, is taken entry by entry."""
-        if output.op == "clip":
-            return [*zip(*map(self._entries, output.args), strict=True)]
+        """Equal nodes are one object."""
         new = dict(self._named)
         for node in (each for each in topological([output]) if each not in new):
             args = [new[arg] for arg in node.args]

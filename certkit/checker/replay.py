@@ -16,7 +16,7 @@ from certkit.checker.cover import Cover
 from certkit.checker.doubles import Doubles
 from certkit.checker.functions import UndefinedError
 from certkit.checker.rejection import RejectedError, require
-from certkit.checker.size import require_checkable
+from certkit.checker.size import require_small
 from certkit.claims.proof import Proof
 from certkit.graph.node import Array
 from certkit.model import Model
@@ -42,10 +42,7 @@ class Replay:
         assert model.claim
         system, stored = model.system, proof.subdivisions
         value, names = model.certificate.value, [axis.name for axis in system.states + system.uncertain]
-        require_checkable(
-            filter(None, [system.dynamics, system.sensors, system.memory, model.controller, value]),
-            len(names),
-        )
+        require_small(model)
         self.arithmetic = ArbArithmetic() if in_arb else Doubles()
         self.covers: list[Cover] = []
         try:

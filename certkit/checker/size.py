@@ -8,12 +8,20 @@ from collections.abc import Iterable
 from certkit.checker.schedule import Schedule
 from certkit.errors import InputError
 from certkit.graph.node import Node, topological
+from certkit.model import Model
 
 # About a gigabyte in Arb, and an eighth of that in doubles.
 MAX_BALLS = 1 << 24
 _EXPONENT_BITS_A_BALL = 256
 _MATRIX_PRODUCTS_A_BALL = 32
 _NUMBERS_A_NODE, _KEPT_AN_ENTRY, _LIVE_NODES = 1 << 16, 4, 8
+
+
+def require_small(model: Model) -> None:
+    """Before anything is derived from it."""
+    system, value = model.system, model.certificate and model.certificate.value
+    graphs = [system.dynamics, system.sensors, system.memory, model.controller, value]
+    require_checkable(filter(None, graphs), len(system.states + system.uncertain))
 
 
 def require_checkable(outputs: Iterable[Node], dimension: int) -> None:

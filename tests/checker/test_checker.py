@@ -374,7 +374,9 @@ def test_the_checker_imports_only_data_types_and_file_readers():
     shared = {"errors", "files", "graph.node", "model", "query", "result", "system.system", "system.domain"}
     shared |= {"store.certificate_file", "store.record", "store.subdivision_record"}
     shared |= {
+        "system.build",
         "system.document",
+        "system.tables",
         "system.load",
         "system.time.bounds",
         "load",
