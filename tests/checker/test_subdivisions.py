@@ -151,7 +151,7 @@ def test_a_wrong_frame_is_rejected(change, cause):
         (X, X - 0.1, 1.0, True),
         (X, X - 0.1 + NOISE, 1.0, False),
         (X + NOISE, X - 0.1, 1.0, False),
-        (X, -X - 0.1, -1.0, False),
+        (X, 0 - X - 0.1, -1.0, False),
         (X + 1.1, X, 0.0, True),
         (X + 1.1 + NOISE, X, 0.0, False),
         (X + 18 + 87.5 * NOISE, 1e307 * X + 1.5e308, 1e307, False),
