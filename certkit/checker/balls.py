@@ -61,15 +61,22 @@ def operands(node: Node) -> tuple[Node, ...]:
 
 def evaluate(output: Node, variables: Mapping[Node, Balls] | None = None) -> Balls:
     """Raises UndefinedError rather than give a ball that is not finite."""
+    if (value := defined_values([output], variables).get(output)) is None:
+        raise UndefinedError
+    return value
+
+
+def defined_values(outputs: Sequence[Node], variables: Mapping[Node, Balls] | None = None) -> dict[Node, Balls]:
+    """Of the outputs and their operands, but for any that is not finite or rests on one that is not."""
     known = dict(variables or {})
-    order = topological([output])
-    needed = {output, *(arg for node in order for arg in operands(node))}
+    order = topological(outputs)
+    needed = {*outputs, *(arg for node in order for arg in operands(node))}
     for node in order:
-        if node in needed and node not in known:
-            known[node] = _value(node, [known[arg] for arg in operands(node)])
-            if not all(entry.is_finite() for entry in known[node]):
-                raise UndefinedError
-    return known[output]
+        if node in needed and node not in known and all(arg in known for arg in operands(node)):
+            value = _value(node, [known[arg] for arg in operands(node)])
+            if all(entry.is_finite() for entry in value):
+                known[node] = value
+    return known
 
 
 def _value(node: Node, args: list[Balls]) -> Balls:

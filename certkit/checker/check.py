@@ -20,6 +20,7 @@ from certkit.checker.size import require_small
 from certkit.checker.workers import Errand, Slice, alone, in_parallel, on_cluster
 from certkit.claims.proof import Proof
 from certkit.claims.statement import claim_fields
+from certkit.clock import OutOfTimeError, until
 from certkit.errors import InputError, require_callable, require_count, require_number, require_type
 from certkit.files import PathLike, read_text
 from certkit.float_mode import standard_floats
@@ -98,9 +99,10 @@ def check(
     try:
         text, model, proof = _read(certificate)
         require_small(model)
-        if plant and (difference := first_difference(model, plant)):
-            raise RejectedError(f"the certificate is about another system: {difference}")
-        replay = Replay(model, proof, arb)
+        with until(deadline):
+            if plant and (difference := first_difference(model, plant)):
+                raise RejectedError(f"the certificate is about another system: {difference}")
+            replay = Replay(model, proof, arb)
         agenda, tally = Agenda(replay.covers), _Tally(replay.covers)
         if all(time.monotonic() < deadline for cover in replay.covers for _ in cover.inspect()):
             slices = _slices(replay, agenda, Errand(text, arb), workers or cores(), scheduler, deadline)
@@ -110,6 +112,8 @@ def check(
                     if progress:
                         progress(tally.read(piece.condition, discharged))
         is_finished = not agenda.has_more()
+    except OutOfTimeError:
+        is_finished = False
     except (RejectedError, DamagedError) as error:
         return Verdict("rejected", str(error), model, boxes, time.monotonic() - start)
     seconds = time.monotonic() - start

@@ -21,6 +21,7 @@ from certkit.checker.schedule import Schedule
 from certkit.checker.size import boxes_a_batch, require_checkable
 from certkit.checker.taylor import Enclosure
 from certkit.checker.theorem import Condition
+from certkit.clock import check_time
 from certkit.graph.node import Array, concat, constant
 from certkit.query import Subdivision
 
@@ -34,6 +35,7 @@ class Cover:
     def __init__(
         self, condition: Condition, subdivision: Subdivision, arithmetic: Arithmetic, names: list[str]
     ) -> None:
+        check_time()
         condition = replace(condition, where=condition.where or (constant(-1.0),))
         self._point = concat(condition.variables)
         if subdivision.frame:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from certkit.clock import check_time
 from certkit.errors import InputError
 from certkit.graph.node import Node, concat, entry_of, topological, variable
 from certkit.model import Model
@@ -62,6 +63,12 @@ def _entries(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]
             yield from _entries(value, f"{prefix}{key}.") if prefix or key not in _IGNORED else ()
         elif key not in _IGNORED or prefix.count(".") == 1:
             yield prefix + key, _spelt(value)
+
+
+def _picked(vector: Node, indices: Iterable[int]) -> Iterator[Node]:
+    for k in indices:
+        check_time()
+        yield entry_of(vector, k)
 
 
 def _spelt(value: Any) -> str:
@@ -138,8 +145,8 @@ class _Facts:
         for node in (each for each in topological([output]) if each not in new):
             args = [new[arg] for arg in node.args]
             if node.op == "take":
-                new[node] = concat(entry_of(args[0], k) for k in node.data)
+                new[node] = concat(_picked(args[0], node.data))
             else:
                 args = sorted(args, key=id) if node.op in ("add", "mul") else args
                 new[node] = Node(node.op, tuple(args), node.size, node.data)
-        return [entry_of(new[output], k) for k in range(output.size)]
+        return [*_picked(new[output], range(output.size))]

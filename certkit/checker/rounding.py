@@ -17,6 +17,7 @@ from certkit.checker.balls import evaluate
 from certkit.checker.primitives import absolute, in_primitives, power, relu
 from certkit.checker.rejection import require
 from certkit.checker.routines import ROUNDOFF, above, growth, table_error
+from certkit.checker.size import require_few_nodes
 from certkit.checker.zeros import vanishes
 from certkit.embedded.program import FloatProgram, Instruction, control_step
 from certkit.embedded.routines import MOST_EXPONENT, MOST_TURNS, TWO_PI
@@ -37,6 +38,7 @@ from certkit.system.system import System
 
 _UNDERFLOW = 2.0**-101  # More than an instruction's operations, 2**24 at most, lose at 2**-126 each.
 _SAFE_SIZE = 2.0**120
+_NODES_AN_INSTRUCTION = 8
 
 
 def rounding_goals(
@@ -49,6 +51,7 @@ def rounding_goals(
     assert errors
     program = control_step(system, controller)
     require(program.exact == _wiring(system, controller), "the float32 code is wired to another loop")
+    require_few_nodes(_NODES_AN_INSTRUCTION * len(program.instructions))
     sensed = {variable("x", len(system.states)): in_primitives(system.sensors)} if system.sensors else {}
     run = FloatRun(program, sensed)
     yield "rounding:range", run.hazard

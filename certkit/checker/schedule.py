@@ -11,7 +11,7 @@ import numpy as np
 from certkit.checker import balls
 from certkit.checker.arithmetic import Arithmetic
 from certkit.checker.balls import operands
-from certkit.checker.functions import Numbers, UndefinedError
+from certkit.checker.functions import Numbers
 from certkit.checker.parabolas import Fitter
 from certkit.graph.node import Node, as_matrix, topological
 
@@ -32,7 +32,7 @@ class Schedule:
         self.terms = math.comb(self.dimension + 2, 2)
         varying = [node for node in topological(outputs) if not node.is_constant]
         needed = dict.fromkeys([*outputs, *(arg for node in varying for arg in operands(node))])
-        self.constants = {node: self._constant(node) for node in needed if node.is_constant}
+        self.constants = self._constants([node for node in needed if node.is_constant])
         self.order = [*self.constants, *varying]
         self.last_reader = {arg: node for node in varying for arg in operands(node) if arg not in outputs}
         self.entries = sum(node.size for node in varying)
@@ -41,14 +41,19 @@ class Schedule:
         self._matrices: dict[tuple[Node, bool, bool], Any] = {}
         self._picks = {node: _as_slice(node.data) for node in varying if node.op in ("take", "scatter")}
 
-    def _constant(self, node: Node) -> tuple[Numbers, Numbers | None]:
-        if node.op == "constant":
-            return self.arithmetic.exact(node.data[:, None]), None
-        try:
-            with balls.precision(128):
-                return self.arithmetic.nearest(balls.evaluate(node)[:, None])
-        except UndefinedError:
-            return (self.arithmetic.exact(np.full((node.size, 1), math.nan)),) * 2
+    def _constants(self, nodes: list[Node]) -> dict[Node, tuple[Numbers, Numbers | None]]:
+        """In one pass, since each may be computed from all those before it."""
+        ar, found = self.arithmetic, dict[Node, tuple[Numbers, Numbers | None]]()
+        with balls.precision(128):
+            values = balls.defined_values([node for node in nodes if node.op != "constant"])
+            for node in nodes:
+                if node.op == "constant":
+                    found[node] = ar.exact(node.data[:, None]), None
+                elif node in values:
+                    found[node] = ar.nearest(values[node][:, None])
+                else:
+                    found[node] = (ar.exact(np.full((node.size, 1), math.nan)),) * 2
+        return found
 
     def multiply(self, node: Node, rows: Numbers, backward: bool = False, absolute: bool = False) -> Numbers:
         """By a matmul node's matrix, or `backward` by its transpose."""

@@ -12,6 +12,7 @@ from certkit.model import Model
 
 # About a gigabyte in Arb, and an eighth of that in doubles.
 MAX_BALLS = 1 << 24
+MAX_NODES = 1 << 20  # Python's own objects then take about as much.
 _EXPONENT_BITS_A_BALL = 256
 _MATRIX_PRODUCTS_A_BALL = 32
 _NUMBERS_A_NODE, _KEPT_AN_ENTRY, _LIVE_NODES = 1 << 16, 4, 8
@@ -22,6 +23,19 @@ def require_small(model: Model) -> None:
     system, value = model.system, model.certificate and model.certificate.value
     graphs = [system.dynamics, system.sensors, system.memory, model.controller, value]
     require_checkable(filter(None, graphs), len(system.states + system.uncertain))
+
+
+def require_few_nodes(count: int) -> None:
+    """Before about so many are made."""
+    if count > MAX_NODES:
+        raise _too_large(f"a condition needs over {MAX_NODES:,} operations")
+
+
+def _too_large(cause: str) -> InputError:
+    return InputError(
+        f"the model is too large for the checker: {cause}; "
+        "`certkit verify` can prove its claim again, though not independently"
+    )
 
 
 def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
@@ -36,10 +50,8 @@ def require_checkable(outputs: Iterable[Node], dimension: int) -> None:
         if node.op == "matmul":
             balls += node.args[0].size * (2 + terms / _MATRIX_PRODUCTS_A_BALL)
     if balls > MAX_BALLS:
-        raise InputError(
-            f"the model is too large for the checker: one box needs over {MAX_BALLS:,} numbers; "
-            "`certkit verify` can prove its claim again, though not independently"
-        )
+        raise _too_large(f"one box needs over {MAX_BALLS:,} numbers")
+    require_few_nodes(len(bits))
 
 
 def boxes_a_batch(schedule: Schedule) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from certkit.checker.balls import ball
 from certkit.checker.functions import FUNCTIONS
+from certkit.clock import check_time
 from certkit.graph.node import Node, as_matrix, topological
 
 _MAX_BITS = 100_000
@@ -60,6 +61,7 @@ class _Symbols:
     def _arithmetic(self, op: str, a: object, b: object) -> object:
         if (op == "mul" and (a == 0 or b == 0)) or (op == "sub" and a == b):
             return Fraction(0)
+        check_time()
         if isinstance(a, Fraction) and isinstance(b, Fraction) and _bits(a) + _bits(b) < _MAX_BITS:
             return getattr(operator, op)(a, b)
         return self._symbol(op, a, b)

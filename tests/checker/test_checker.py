@@ -383,6 +383,7 @@ def test_the_checker_imports_only_data_types_and_file_readers():
         "runner",
         "float_mode",
         "kinds",
+        "clock",
     }
     shared |= {"claims", "claims.proof", "claims.statement"}
     shared |= {"embedded.program", "embedded.routines", "embedded.tables"}

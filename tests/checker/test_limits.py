@@ -7,7 +7,11 @@ import pytest
 
 from certkit import graph
 from certkit.certificate import Certificate
+from certkit.checker import balls
 from certkit.checker.check import check
+from certkit.checker.doubles import Doubles
+from certkit.checker.schedule import Schedule
+from certkit.checker.time.rules import Plant
 from certkit.checker.size import require_checkable
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
@@ -16,7 +20,10 @@ from certkit.claims.reaches_set import ReachesSet
 from certkit.errors import InputError
 from certkit.model import Model
 from certkit.system.load import parse_system
+from certkit.system.time.bounds import FlowBounds, LoopBounds
 from certkit.verification import verify
+from tests.checker.test_checker import BALL as INTERVAL
+from tests.checker.test_checker import scalar_model, verdict_of
 
 IDENTITY = ((1.0, 0.0), (0.0, 1.0))
 PROOF = Proof("none", {}, LocalArgument(IDENTITY, 0.1, 0.5, IDENTITY, (1, 1), ((2, 0), (0, 2)), (1, 1)))
@@ -84,3 +91,41 @@ def test_a_large_policy_is_not_too_large():
     for width in (1024, 1024, 4):
         layer = graph.tanh(graph.matmul(np.ones((width, layer.size)), layer))
     require_checkable([layer], 12)
+
+
+def test_a_flow_whose_enclosure_would_exhaust_memory_is_refused_before_it_is_built(monkeypatch):
+    def verdict_for(terms, order, substeps):
+        ripple = "".join(f" + sin({k}*x)/1e6" for k in range(2, terms))
+        model = scalar_model("-x" + ripple, INTERVAL, '[time]\nmodel = "sampled"\nsample_time = 0.01')
+        return verdict_of(model, Proof("none", {}, None, LoopBounds(FlowBounds(order, substeps, (0.01,)))))
+
+    assert verdict_for(5, 2, 1).accepted
+    monkeypatch.delattr(Plant, "at_start")
+    with pytest.raises(InputError, match="too large for the checker"):
+        verdict_for(2000, 4, 128)
+
+
+def test_a_chain_of_constants_is_worked_out_once(monkeypatch):
+    x, chain, seen, value = graph.variable("x", 1), [graph.constant(1.0)], [], balls._value
+    for _ in range(50):
+        chain.append(graph.sin(chain[-1]))
+    monkeypatch.setattr(balls, "_value", lambda node, args: seen.append(node) or value(node, args))
+    Schedule(Doubles(), (x,), [x * each for each in chain])
+    assert seen == chain
+
+
+@pytest.mark.parametrize(("argument", "status"), [(0.0, "rejected"), (2.0, "accepted")])
+def test_a_constant_that_rests_on_an_undefined_one_is_undefined(argument, status):
+    hidden = graph.concat([graph.log(argument), 1])[1]
+    assert verdict_of(scalar_model("-x", INTERVAL, value=lambda x: x * x * hidden)).status == status
+
+
+def test_the_timeout_holds_while_the_conditions_are_derived(monkeypatch):
+    monkeypatch.delattr(Schedule, "__init__")
+    assert check((model_of(BALL), PROOF), timeout=1e-9).status == "unknown"
+
+
+@pytest.mark.parametrize(("corner", "status"), [(1.0, "rejected"), (0.99, "accepted"), (1e-300, "accepted")])
+def test_a_metric_is_positive_definite_beyond_doubt(corner, status):
+    local = replace(PROOF.local, metric=((1.0, corner), (corner, 1.0)), radius=0.01, basis=((1, 1), (1, -1)))
+    assert verdict_of(model_of(POINT), replace(PROOF, local=local)).status == status

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from operator import add, mul
 
-from flint import arb, arb_mat, fmpq, fmpq_mat
+from flint import arb, arb_mat
 
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.claims.reaching import SetTheorem
@@ -14,11 +14,13 @@ from certkit.checker.functions import ZERO
 from certkit.checker.loop import ends
 from certkit.checker.primitives import absolute, power
 from certkit.checker.rejection import require
+from certkit.checker.size import require_few_nodes
 from certkit.checker.theorem import Condition
 from certkit.checker.time.rules import slopes_of
 from certkit.checker.zeros import vanishes
 from certkit.claims.proof import LocalArgument, Trim
-from certkit.graph.node import Node, concat, constant, dot, matmul, take
+from certkit.clock import check_time
+from certkit.graph.node import Node, concat, constant, dot, matmul, take, topological
 
 
 class ConvergenceTheorem(SetTheorem):
@@ -34,8 +36,8 @@ class ConvergenceTheorem(SetTheorem):
         assert local is not None
         _require_well_formed(local, self.n, self.time.greatest_rate)
         require(not self.system.rounds, "rounding keeps the loop from coming to rest")
-        inverse = _exact(local.metric).inv()
-        unit_reach, shift = vector(arb(inverse[i, i]).sqrt() for i in range(self.n)), None
+        inverse = arb_mat(local.metric).inv(nonstop=True)
+        unit_reach, shift = vector(inverse[i, i].sqrt() for i in range(self.n)), None
         if local.trim:
             fitted = self._fitted(local.trim)
             shift = reduce(add, parts) if (parts := [*filter(None, [self.shift, fitted])]) else None
@@ -66,7 +68,7 @@ class ConvergenceTheorem(SetTheorem):
             distance = ZERO
         else:
             residual = arb_mat(self.n, 1, evaluate(self.loop.rest, {self.x: self.centre}).tolist())
-            square = residual.transpose() * arb_mat(_exact(local.metric)) * residual
+            square = residual.transpose() * arb_mat(local.metric) * residual
             distance = square[0, 0].abs_upper().sqrt() / local.rate
         require(distance < local.radius, "the ellipsoid's centre is too far from being an equilibrium")
         spread = unit_reach * distance
@@ -113,7 +115,9 @@ class ConvergenceTheorem(SetTheorem):
         """For each row of basis' M basis: its diagonal entry plus the absolute values of the others."""
         indices, rate = range(self.n), constant(local.rate)
         basis = [constant(row) for row in local.basis]
-        slopes, premise = self.time.slopes(self.loop.plant, self.x, local.basis, local.flow)
+        plant = self.loop.plant
+        require_few_nodes(self.n * len(topological([plant.field, *plant.held.values(), *self.loop.others])))
+        slopes, premise = self.time.slopes(plant, self.x, local.basis, local.flow)
         slopes += (row for other in self.loop.others for row in slopes_of(other, self.x, local.basis))
         if premise:
             yield "flow", premise
@@ -123,6 +127,7 @@ class ConvergenceTheorem(SetTheorem):
             return reduce(add, (dot(local.metric[k], concat(r[i] for r in left)) * right[k] for k in indices))
 
         for i in indices:
+            check_time()
             row = self.time.contraction(partial(with_metric, i=i), basis, slopes, rate)
             yield i, reduce(add, (row[j] if j == i else absolute(row[j]) for j in indices))
 
@@ -135,10 +140,6 @@ def _monomials(scaled: Node, exponents: Sequence[Sequence[int]]) -> Node:
     return reduce(mul, factors)
 
 
-def _exact(rows: Sequence[Sequence[float]]) -> fmpq_mat:
-    return fmpq_mat([[fmpq(*entry.as_integer_ratio()) for entry in row] for row in rows])
-
-
 def _require_well_formed(local: LocalArgument, n: int, greatest_rate: float) -> None:
     vectors = (local.metric, local.basis, local.scale, *local.metric, *local.basis, *local.exponents)
     fits = (
@@ -147,6 +148,7 @@ def _require_well_formed(local: LocalArgument, n: int, greatest_rate: float) -> 
     require(fits, "the local argument does not have the system's dimension")
     require(local.radius > 0, "the ellipsoid's radius is not positive")
     require(0 < local.rate <= greatest_rate, "the contraction rate is out of range")
-    require(_exact(local.metric) == _exact(local.metric).transpose(), "the metric is not symmetric")
-    minors = (_exact([row[:k] for row in local.metric[:k]]).det() for k in range(1, n + 1))
+    require(local.metric == tuple(zip(*local.metric, strict=True)), "the metric is not symmetric")
+    # In balls, since fractions of very unequal entries grow to thousands of digits.
+    minors = (arb_mat([row[:k] for row in local.metric[:k]]).det() for k in range(1, n + 1))
     require(all(minor > 0 for minor in minors), "the metric is not positive definite")

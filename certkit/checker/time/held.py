@@ -9,9 +9,11 @@ from math import factorial
 
 from certkit.checker.primitives import absolute, along, power
 from certkit.checker.rejection import require
+from certkit.checker.size import require_few_nodes
 from certkit.checker.time.rules import Plant, Step
 from certkit.checker.time.steps import MapRules
-from certkit.graph.node import Node, concat, constant, free, substitute, sum_of, take, total, variable
+from certkit.clock import check_time
+from certkit.graph.node import Node, concat, constant, free, substitute, sum_of, take, topological, total, variable
 from certkit.system.time.bounds import FlowBounds
 
 _LEAST_STRIDE, _MOST_TIGHTENINGS = 8, 16
@@ -35,6 +37,7 @@ class SampledRules(MapRules):
         y, count = plant.y, _FINER * bounds.substeps
         h, derivatives = plant.h * Fraction(1, count), [y, _with_shares(plant, plant.field, None)]
         while len(derivatives) <= bounds.order:
+            require_few_nodes(count * len(topological(derivatives)))
             derivatives.append(along(derivatives[-1], y, derivatives[1]))
         passages, powers = [], []
         for index in range(count):
@@ -45,6 +48,9 @@ class SampledRules(MapRules):
             for k, each in enumerate(derivatives[:-1]):
                 if (added := _added(plant, f"{tag}:{k}")) is not None:
                     unknown.append((k + 1, along(each, y, added)))
+            # Every sub-step has copies of its own.
+            require_few_nodes(count * sum(len(topological([each])) for _, each in unknown))
+            check_time()
             means = []
             for number, (degree, each) in enumerate(unknown):
                 time = _up_to(h, f"{tag}:when:{number}")
