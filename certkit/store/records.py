@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn, TypeVar
+from typing import Annotated, Any, Literal, NoReturn, TypeAlias, TypeVar
 
 from pydantic import Discriminator, Field, Tag, ValidationError
 
@@ -13,9 +13,20 @@ from certkit.claims import CLAIMS, Claim
 from certkit.claims.proof import LocalArgument, Proof, Trim
 from certkit.errors import InputError
 from certkit.store.record import REMEDY, Record
-from certkit.store.subdivision_record import SubdivisionRecord, subdivision_from_record, subdivision_to_json
+from certkit.store.subdivision_record import SubdivisionRecord, subdivision_to_json, subdivisions_from_records
 from certkit.store.whole import Whole
+from certkit.system.terms import MAX_DIMENSION
 from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, LoopBounds
+
+MAX_MONOMIALS = 100_000
+MAX_KEYS = 2_000  # Of an object. No claim has so many conditions.
+
+# Without a limit, each entry of a long list could cost a kilobyte for its own error.
+Entry = TypeVar("Entry")
+ByAxis: TypeAlias = Annotated[list[Entry], Field(max_length=MAX_DIMENSION, fail_fast=True)]
+ByMonomial: TypeAlias = Annotated[list[Entry], Field(max_length=MAX_MONOMIALS, fail_fast=True)]
+Positive = Annotated[float, Field(gt=0)]
+Exponents = ByMonomial[ByAxis[Whole[Annotated[int, Field(ge=0, le=64)]]]]
 
 
 class ClaimRecord(Record):
@@ -23,15 +34,13 @@ class ClaimRecord(Record):
 
     kind: Literal[tuple(CLAIMS.classes)]  # type: ignore[valid-type]
     level: float
-    equilibrium: list[float] = Field(description="The centre of the target.")
+    equilibrium: ByAxis[float] = Field(description="The centre of the target.")
     trapping_level: float
-    eps: list[Annotated[float, Field(gt=0)]] | None = Field(None, description="The ball's semi-axes.")
-    equilibrium_enclosure: list[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = None
-    final_ellipsoid: list[list[float]] | None = Field(None, description="Its matrix, about the centre.")
+    eps: ByAxis[Positive] | None = Field(None, description="The ball's semi-axes.")
+    equilibrium_enclosure: ByAxis[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = None
+    final_ellipsoid: ByAxis[ByAxis[float]] | None = Field(None, description="Its matrix, about the centre.")
 
 
-Exponents = list[list[Whole[Annotated[int, Field(ge=0, le=64)]]]]
-Positive = Annotated[float, Field(gt=0)]
 AnySubdivision = Annotated[
     Annotated[SubdivisionRecord, Tag("record")] | Annotated[str, Tag("tree")],
     Discriminator(lambda value: "tree" if isinstance(value, str) else "record"),
@@ -43,28 +52,28 @@ class FlowRecord(Record):
 
     order: Whole[Annotated[int, Field(ge=1, le=4)]]
     substeps: Whole[Annotated[int, Field(ge=1, le=MOST_SUBSTEPS)]]
-    padding: list[Positive]
+    padding: list[Positive] = Field(max_length=MAX_DIMENSION * (MAX_DIMENSION + 1), fail_fast=True)
 
 
 class TrimRecord(Record):
     """Where the loop is at rest, for each value of its parameters."""
 
     distance: float
-    inverse: list[list[float]]
+    inverse: ByAxis[ByAxis[float]]
     exponents: Exponents
-    coefficients: list[list[float]]
+    coefficients: ByAxis[ByMonomial[float]]
 
 
 class LocalRecord(Record):
     """The contracting ellipsoid, and the polynomial that leads to it from the inner set."""
 
-    metric: list[list[float]]
+    metric: ByAxis[ByAxis[float]]
     radius: float
     rate: float
-    basis: list[list[float]]
-    scale: list[float]
+    basis: ByAxis[ByAxis[float]]
+    scale: ByAxis[float]
     exponents: Exponents
-    coefficients: list[float]
+    coefficients: ByMonomial[float]
     flow: FlowRecord | None = None
     trim: TrimRecord | None = None
 
@@ -75,7 +84,7 @@ class ProofRecord(Record):
     backend: str = Field(max_length=200)
     local: LocalRecord | None = None
     flow: FlowRecord | None = None
-    rounding: list[Positive] | None = Field(None, description="Of each input, then each entry of the memory.")
+    rounding: Annotated[list[Positive], Field(max_length=2 * MAX_DIMENSION, fail_fast=True)] | None = Field(None, description="Of each input, then each entry of the memory.")
     subdivisions: dict[str, AnySubdivision] = Field(description="By condition. In format 1, only its tree.")
 
 
@@ -94,6 +103,8 @@ def parse_json(text: str, origin: str) -> Any:
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(pairs) > MAX_KEYS:
+        raise ValueError(f"an object has over {MAX_KEYS:,} keys")
     entries: dict[str, Any] = {}
     for key, value in pairs:
         if key in entries:
@@ -160,10 +171,7 @@ def proof_to_json(proof: Proof) -> dict[str, Any]:
 def proof_from_json(data: Any, origin: str = "the stored proof", folder: Path = Path()) -> Proof:
     """`folder` holds any trees that lie beside the file. They are not read here."""
     record = validated(ProofRecord, data, origin)
-    subdivisions = {
-        name: subdivision_from_record(each, folder, f"{origin}: the subdivision {name[:40]!r}")
-        for name, each in record.subdivisions.items()
-    }
+    subdivisions = subdivisions_from_records(record.subdivisions, folder, origin)
     bounds = LoopBounds(_built(record.flow), _built(record.rounding))
     return Proof(record.backend, subdivisions, _built(record.local), bounds)
 

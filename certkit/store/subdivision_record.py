@@ -6,7 +6,7 @@ import base64
 import hashlib
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -36,7 +36,7 @@ class FrameRecord(Record):
 
     axes: list[Whole[Annotated[int, Field(ge=0, lt=_MOST_AXES)]]] = Field(max_length=_MOST_AXES)
     origin: Row
-    matrix: list[Row] = Field(max_length=_MOST_AXES)
+    matrix: list[Row] = Field(max_length=_MOST_AXES, fail_fast=True)
 
 
 class SubdivisionRecord(Record):
@@ -113,11 +113,23 @@ def subdivision_to_json(subdivision: Subdivision) -> dict[str, Any]:
     return record | {"tree": base64.b64encode(b"".join(subdivision.packed)).decode()}
 
 
-def subdivision_from_record(record: SubdivisionRecord | str, folder: Path, what: str) -> Subdivision:
-    """Format 1 has only the text of a tree."""
-    if isinstance(record, str):
-        packed = (_decoded(record, what),)
-        return Subdivision(packed, sum(map(len, _inflated(packed, _MAX_UNCOUNTED_BOXES, what))))
+def subdivisions_from_records(
+    records: Mapping[str, SubdivisionRecord | str], folder: Path, origin: str
+) -> dict[str, Subdivision]:
+    """Format 1 has only the text of each tree. Those are unpacked to be counted, so they share one limit."""
+    found, room = {}, _MAX_UNCOUNTED_BOXES
+    for name, record in records.items():
+        what = f"{origin}: the subdivision {name[:40]!r}"
+        if isinstance(record, str):
+            packed = (_decoded(record, what),)
+            found[name] = Subdivision(packed, sum(map(len, _inflated(packed, room, what))))
+            room -= found[name].boxes
+        else:
+            found[name] = _subdivision(record, folder, what)
+    return found
+
+
+def _subdivision(record: SubdivisionRecord, folder: Path, what: str) -> Subdivision:
     if (record.tree is None) == (record.sha256 is None):
         raise InputError(f"{what} needs either a tree or the hash of one; {REMEDY}")
     frame = None

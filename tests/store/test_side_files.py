@@ -1,6 +1,7 @@
 """Trees that are too large for their certificate, and records that are too large to be true."""
 
 import base64
+import hashlib
 import json
 import shutil
 import zlib
@@ -10,6 +11,7 @@ import pytest
 import certkit
 from certkit.load import load_with_proof
 from certkit.store import records, subdivision_record
+from certkit.store.certificate_file import content_hash
 from certkit_cli.main import main
 from tests.checker.test_checker import proved
 
@@ -93,3 +95,24 @@ def test_a_record_that_cannot_be_is_refused_as_it_is_read(record, cause, monkeyp
     monkeypatch.setattr(subdivision_record, "_MAX_UNCOUNTED_BOXES", 500)
     with pytest.raises(certkit.InputError, match=cause):
         records.proof_from_json({"backend": "native", "subdivisions": {"decrease": record}})
+
+
+def test_trees_of_format_1_share_one_limit(monkeypatch):
+    monkeypatch.setattr(subdivision_record, "_MAX_UNCOUNTED_BOXES", 1500)
+    assert records.proof_from_json({"backend": "native", "subdivisions": dict.fromkeys("ab", TREE)})
+    with pytest.raises(certkit.InputError, match="'c' goes on past"):
+        records.proof_from_json({"backend": "native", "subdivisions": dict.fromkeys("abc", TREE)})
+
+
+@pytest.mark.parametrize(("dropped", "status"), [(0, "accepted"), (1, "rejected")])
+def test_a_file_that_lacks_a_subtree_is_rejected_though_every_hash_is_recomputed(dropped, status, tmp_path):
+    path, _ = saved(tmp_path)
+    document = json.loads(path.read_text())
+    record = document["proof"]["subdivisions"]["decrease"]
+    tree = zlib.decompress((tmp_path / f"{record['sha256'][:16]}.proof").read_bytes())
+    packed = zlib.compress(tree := tree[: len(tree) - dropped], 0)
+    record |= {"boxes": len(tree), "sha256": hashlib.sha256(packed).hexdigest()}
+    (tmp_path / f"{record['sha256'][:16]}.proof").write_bytes(packed)
+    path.write_text(json.dumps(document | {"sha256": content_hash(document)}))
+    verdict = certkit.check(path, workers=1)
+    assert (verdict.status, "has a hole" in verdict.reason) == (status, bool(dropped))
