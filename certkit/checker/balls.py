@@ -66,7 +66,9 @@ def evaluate(output: Node, variables: Mapping[Node, Balls] | None = None) -> Bal
     return value
 
 
-def defined_values(outputs: Sequence[Node], variables: Mapping[Node, Balls] | None = None) -> dict[Node, Balls]:
+def defined_values(
+    outputs: Sequence[Node], variables: Mapping[Node, Balls] | None = None
+) -> dict[Node, Balls]:
     """Of the outputs and their operands, but for any that is not finite or rests on one that is not."""
     known = dict(variables or {})
     order = topological(outputs)

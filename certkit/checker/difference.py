@@ -27,7 +27,10 @@ def first_difference(model: Model, other: System) -> str | None:
     stored, given = _Facts(model.system), _Facts(other)
     ours, theirs = dict(stored.of_plant()), dict(_Facts(_solved_like(model.system, other)).of_plant())
     if other.policy.formula:
-        ours[_FORMULA], theirs[_FORMULA] = stored.clipped(model.controller), given.clipped(other.policy.formula)
+        ours[_FORMULA], theirs[_FORMULA] = (
+            stored.clipped(model.controller),
+            given.clipped(other.policy.formula),
+        )
     elif other.policy.is_given:
         ours["[policy]"], theirs["[policy]"] = stored.of_policy(), given.of_policy()
     labels = (label for label in ours | theirs if ours.get(label) != theirs.get(label))

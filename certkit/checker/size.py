@@ -20,7 +20,7 @@ _NUMBERS_A_NODE, _KEPT_AN_ENTRY, _LIVE_NODES = 1 << 16, 4, 8
 
 def require_small(model: Model) -> None:
     """Before anything is derived from it."""
-    system, value = model.system, model.certificate and model.certificate.value
+    system, value = model.system, model.certificate.value if model.certificate else None
     graphs = [system.dynamics, system.sensors, system.memory, model.controller, value]
     require_checkable(filter(None, graphs), len(system.states + system.uncertain))
 

@@ -84,7 +84,9 @@ class ProofRecord(Record):
     backend: str = Field(max_length=200)
     local: LocalRecord | None = None
     flow: FlowRecord | None = None
-    rounding: Annotated[list[Positive], Field(max_length=2 * MAX_DIMENSION, fail_fast=True)] | None = Field(None, description="Of each input, then each entry of the memory.")
+    rounding: Annotated[list[Positive], Field(max_length=2 * MAX_DIMENSION, fail_fast=True)] | None = Field(
+        None, description="Of each input, then each entry of the memory."
+    )
     subdivisions: dict[str, AnySubdivision] = Field(description="By condition. In format 1, only its tree.")
 
 

@@ -11,8 +11,8 @@ from certkit.checker import balls
 from certkit.checker.check import check
 from certkit.checker.doubles import Doubles
 from certkit.checker.schedule import Schedule
-from certkit.checker.time.rules import Plant
 from certkit.checker.size import require_checkable
+from certkit.checker.time.rules import Plant
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
 from certkit.claims.reaches_ball import ReachesBall

@@ -13,7 +13,18 @@ from certkit.checker.size import require_few_nodes
 from certkit.checker.time.rules import Plant, Step
 from certkit.checker.time.steps import MapRules
 from certkit.clock import check_time
-from certkit.graph.node import Node, concat, constant, free, substitute, sum_of, take, topological, total, variable
+from certkit.graph.node import (
+    Node,
+    concat,
+    constant,
+    free,
+    substitute,
+    sum_of,
+    take,
+    topological,
+    total,
+    variable,
+)
 from certkit.system.time.bounds import FlowBounds
 
 _LEAST_STRIDE, _MOST_TIGHTENINGS = 8, 16
