@@ -20,7 +20,8 @@ def _initial_axes(loop: ClosedLoop) -> tuple[Axis, ...]:
 
 
 def _moving(loop: ClosedLoop) -> list[bool]:
-    return [bool(loop.domain.shift) and k not in loop.system.require.initial for k in range(loop.n)]
+    shift, named = loop.domain.shift, loop.system.require.initial
+    return [bool(shift and k not in named and not graph.entry_of(shift, k).is_constant) for k in range(loop.n)]
 
 
 def initial_set(loop: ClosedLoop) -> tuple[Box, Node | None]:
@@ -38,9 +39,9 @@ def initial_in_the_box(loop: ClosedLoop) -> Iterator[Query]:
     for k, (asked, axis, moves) in enumerate(axes):
         if k in loop.domain.periodic:
             continue
-        if not (asked.low is axis.low or (box.outer[k, 0] >= whole[k, 0] and not moves)):
+        if moves or not (asked.low is axis.low or box.outer[k, 0] >= whole[k, 0]):
             yield Query(f"range:{k}:low", loop.variables, box, axis.low - state[k])
-        if not (asked.high is axis.high or (box.outer[k, 1] <= whole[k, 1] and not moves)):
+        if moves or not (asked.high is axis.high or box.outer[k, 1] <= whole[k, 1]):
             yield Query(f"range:{k}:high", loop.variables, box, state[k] - axis.high)
 
 

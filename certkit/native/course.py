@@ -50,7 +50,7 @@ class Course:
     """The registers are the entries of `variables`. The first are the loop's own, and start in a box.
 
     `opening` runs once. Then for each sample `unwinding` takes off any `turns`, and the `stages` run. The
-    register `clock` counts those that took time. At a sample, each state is known to lie within its `limits`.
+    register `clock` counts those that took time. It and all later registers hold whole numbers. At a sample, each state is known to lie within its `limits`.
     """
 
     variables: tuple[Node, ...]

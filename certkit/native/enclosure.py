@@ -1,6 +1,7 @@
 """Encloses every slot of a program on a box: value = polynomial(t) + remainder, with t in [-1, 1]^n.
 
 The polynomial is quadratic, in the basis 1, t_i, 2 t_i^2 - 1 and t_i t_j, all of which stay within [-1, 1].
+It may have further terms, for any other functions within [-1, 1]. They count as part of the quadratic terms.
 A slot's remainder is a fixed linear combination of its operands' remainders plus an error of its own, which
 includes its rounding. RADIUS bounds the remainder; `adjoint` finds a better bound from the errors.
 
@@ -61,24 +62,24 @@ class Machine(NamedTuple):
     stride: int
 
 
-def _layout(n: int) -> tuple[int, int]:
-    terms = n * (n + 3) // 2
+def _layout(n: int, further: int) -> tuple[int, int]:
+    terms = n * (n + 3) // 2 + further
     return terms, MIDDLE + (terms + WIDTH) // WIDTH * WIDTH
 
 
 _layout_in_kernel = kernel(_layout)
 
 
-def allocate_memory(program: Program, dimension: int | None = None) -> Array:
+def allocate_memory(program: Program, dimension: int | None = None, further: int = 0) -> Array:
     """For polynomials in that many variables: by default, one for each input."""
-    stride = _layout(dimension or program.inputs)[1]
+    stride = _layout(dimension or program.inputs, further)[1]
     longest = int(program.code[:, [op.SIZE, op.COLUMNS]].max())
     return allocate(program.slots * stride + 4 * (longest + ROWS) + SAMPLES * _CHUNK)
 
 
 @kernel
-def machine_of(program: Program, memory: Array, dimension: int) -> Machine:
-    terms, stride = _layout_in_kernel(dimension)
+def machine_of(program: Program, memory: Array, dimension: int, further: int) -> Machine:
+    terms, stride = _layout_in_kernel(dimension, further)
     slots = as_vecs(pointer(memory))
     code, operands, numbers = pointer(program.code), pointer(program.operands), pointer(program.numbers)
     return Machine(

@@ -26,6 +26,7 @@ from certkit.runner import Runner
 
 _MOST_BRANCHES = 64  # Of one start, at one time. Beyond them, halves of it are cheaper.
 _MOST_A_TASK, _WORK_A_STAGE = 256, 2_000_000  # Fewer multiplications than this would not outweigh Python.
+_MOST_RADIUS = 2.0**300
 _SPREAD_SHARE = 0.1  # A set's own width is blamed with this weight, beside its errors.
 
 
@@ -64,6 +65,7 @@ class _Leg:
     """A stage as a program. `singles` are the duties with one excess and no window, which are most."""
 
     program: Program
+    carried: Indices
     targets: Indices
     singles: list[_Test]
     duties: list[_Test]
@@ -73,7 +75,7 @@ class _Leg:
     span: Fraction
 
     @classmethod
-    def of(cls, stage: Stage, variables: Sequence[Node], dimension: int) -> _Leg:
+    def of(cls, stage: Stage, variables: Sequence[Node], dimension: int, rough: Indices) -> _Leg:
         columns: dict[Node, int] = {}
 
         def column(excess: Node) -> int:
@@ -88,8 +90,10 @@ class _Leg:
         duties, arrivals = tests(stage.duties), tests(stage.arrivals)
         switches = [(register, column(test), column(-test), sign) for register, test, sign in stage.switches]
         singles = [duty for duty in duties if not duty.window and len(duty.columns) == 1]
+        program = lower(variables, [*stage.writes.values(), *columns], dimension)
         return cls(
-            lower(variables, [*stage.writes.values(), *columns], dimension),
+            program,
+            np.intersect1d(rough, np.append(program.operands, program.outputs)),
             np.array([*stage.writes], np.int64),
             singles,
             [duty for duty in duties if duty not in singles],
@@ -124,7 +128,9 @@ class Follower:
     def of(cls, course: Course, axes: Indices, scales: Array, ceilings: Array | None = None) -> Follower:
         """Scales and ceilings that are not given are 1, and none."""
         stages = dict.fromkeys([course.opening, course.unwinding, *course.stages])
-        legs = {stage: _Leg.of(stage, course.variables, len(axes)) for stage in stages}
+        written = [register for stage in stages for register in stage.writes]
+        rough = np.union1d(np.setdiff1d(np.arange(course.clock), axes), written).astype(np.int64)
+        legs = {stage: _Leg.of(stage, course.variables, len(axes), rough) for stage in stages}
         registers = sum(variable.size for variable in course.variables)
 
         def padded(values: Array, value: float) -> Array:
@@ -133,7 +139,7 @@ class Follower:
         return cls(
             *(legs[course.opening], legs[course.unwinding], [legs[stage] for stage in course.stages]),
             *(course.turns, course.clock, course.limits, axes, padded(scales, 1.0)),
-            padded(np.empty(0) if ceilings is None else ceilings, 1e300),
+            padded(np.empty(0) if ceilings is None else ceilings, _MOST_RADIUS).clip(max=_MOST_RADIUS),
         )
 
     @property
@@ -212,9 +218,9 @@ class _Passage:
         if not (len(tubes.rows) and (len(leg.targets) or leg.singles or duties or arrivals or leg.switches)):
             return
         if id(leg) not in self._memories:
-            self._memories[id(leg)] = allocate_memory(leg.program, len(self._follower.axes))
+            self._memories[id(leg)] = allocate_memory(leg.program, len(self._follower.axes), len(leg.carried))
         rows = tubes.rows
-        met = tubes.run(leg.program, self._memories[id(leg)], leg.targets, self._weights[leg.targets]) < 0
+        met = tubes.run(leg.program, self._memories[id(leg)], leg.carried, leg.targets, self._weights[leg.targets]) < 0
         if not met[:, [duty.columns[0] for duty in leg.singles]].all():
             duties = leg.singles + duties
         for duty in duties:

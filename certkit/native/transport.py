@@ -1,7 +1,7 @@
 """Carries sets through a program. Each register of a set is polynomial(t) + generators @ e, with |e| <= 1.
 
-The registers share t and e. An output's remainder is its adjoints times the inputs' remainders, plus errors of
-its own. So the generators go through a linear map, which loses nothing, and the errors become one more.
+The registers share t and e. An input's remainder, over its radius, is a further term of the enclosures. An
+output's coefficients of those terms map the generators, which loses nothing, and its own error becomes one more.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from certkit.native.adjoint import remainder
 from certkit.native.enclosure import (
     MIDDLE,
     RADIUS,
-    SLOPE,
+    QUADRATIC,
     UP,
     Machine,
     enclose,
@@ -43,28 +43,32 @@ class Sets(NamedTuple):
 
 
 @kernel
-def _load(m: Machine, sets: Sets, rows: Indices, begin: int) -> None:
-    for register in range(sets.radii.shape[1]):
-        slot = m.memory + register * m.stride
-        cells = as_doubles(slot)
-        for place in range(LANES):
-            row = rows[min(begin + place, len(rows) - 1)]
-            cells[RADIUS * LANES + place] = sets.radii[row, register]
-            for term in range(1 + m.terms):
+def _load(m: Machine, sets: Sets, carried: Indices, rows: Indices, begin: int) -> None:
+    own = sets.polynomials.shape[2]
+    for place in range(LANES):
+        row = rows[min(begin + place, len(rows) - 1)]
+        for register in range(sets.radii.shape[1]):
+            cells = as_doubles(m.memory + register * m.stride)
+            for term in range(own):
                 cells[(MIDDLE + term) * LANES + place] = sets.polynomials[row, register, term]
-        finish(slot, m.n, m.terms, splat(0.0), slot[RADIUS])
+        for k, register in enumerate(carried):
+            cells = as_doubles(m.memory + register * m.stride)
+            cells[(MIDDLE + own + k) * LANES + place] = sets.radii[row, register]
+    for register in range(sets.radii.shape[1]):
+        finish(m.memory + register * m.stride, m.n, m.terms, splat(0.0), splat(0.0))
 
 
 @kernel
-def _mapped(sets: Sets, row: int, blocks: int, slopes: Vecs, place: int, result: Vecs) -> float:
-    """Writes the slopes times the set's generators, and returns the sum of their sizes."""
+def _mapped(sets: Sets, carried: Indices, row: int, blocks: int, y: Vecs, place: int, result: Vecs) -> float:
+    """Writes the generators of the slot's further terms, and returns the sum of their sizes."""
     registers, stride = sets.radii.shape[1], sets.generators.shape[2] // LANES
     generators, sizes = as_vecs(pointer(sets.generators)) + row * registers * stride, splat(0.0)
     for block in range(blocks):
         result[block] = splat(0.0)
-    for register in range(registers):
-        slope, source = lane(slopes[register], place), generators + register * stride
-        if slope != 0.0 and sets.radii[row, register] != 0.0:
+    for k, register in enumerate(carried):
+        coefficient = lane(y[MIDDLE + sets.polynomials.shape[2] + k], place)
+        if coefficient != 0.0 and sets.radii[row, register] != 0.0:
+            slope, source = coefficient / sets.radii[row, register], generators + register * stride
             for block in range(blocks):
                 result[block] = fma(slope, source[block], result[block])
     for block in range(blocks):
@@ -76,14 +80,11 @@ def _mapped(sets: Sets, row: int, blocks: int, slopes: Vecs, place: int, result:
 
 
 @kernel
-def _own_error(m: Machine, program: Program, output: int, slopes: Vecs, scores: Vecs) -> Vec:
-    """With the rounding of `_mapped`. `slopes` get the adjoints of the inputs."""
-    error = remainder(m, m.memory + program.outputs[output] * m.stride, program.ends[output], scores)[0]
-    for register in range(program.inputs):
-        x = m.memory + register * m.stride
-        slopes[register] = x[SLOPE]
-        error = fma(2 * (program.inputs + 2) * UNIT, abs(x[SLOPE]) * x[RADIUS], error)
-    return fma(error, UP, TINY)
+def _own_error(m: Machine, program: Program, output: int, scores: Vecs) -> Vec:
+    """With the rounding of `_mapped`. A radius is below 2**300, so TINY covers a slope's underflow."""
+    y = m.memory + program.outputs[output] * m.stride
+    error = remainder(m, y, program.ends[output], scores)[0]
+    return fma(fma(2 * (program.inputs + 3) * UNIT, y[QUADRATIC], error), UP, TINY)
 
 
 @entry_point
@@ -93,56 +94,57 @@ def transport(
     sets: Sets,
     rows: Indices,
     count: int,
+    carried: Indices,
     targets: Indices,
     weights: Array,
     highs: Array,
 ) -> None:
     """Of the sets in `rows`, with `count` generators in use and room for one more for each of `targets`.
 
-    The first outputs replace the registers `targets`, and their errors are blamed with these `weights`.
-    `highs` gets a bound on each other output, which is tight where that could make it negative.
+    `carried` are the registers that are read and may have a remainder. The first outputs replace `targets`, and
+    their errors are blamed with these `weights`. `highs` gets a bound on each other output, which is tight
+    where that could make it negative.
     """
-    m, registers, written = machine_of(program, memory, sets.blame.shape[1]), program.inputs, len(targets)
-    blocks, stride = (count + LANES - 1) // LANES, sets.generators.shape[2] // LANES
-    work = np.empty(((written + 1) * (registers + 1) + m.n + blocks * (written + 1) + written) * LANES)
+    m = machine_of(program, memory, sets.blame.shape[1], len(carried))
+    own = Machine(m.code, m.operands, m.numbers, m.memory, m.scratch, m.n, m.terms - len(carried), m.stride)
+    blocks, stride, written = (count + LANES - 1) // LANES, sets.generators.shape[2] // LANES, len(targets)
+    work = np.empty(((written + 1) * (blocks + 2) + m.n) * LANES)
     errors, zero, one = as_vecs(pointer(work)), splat(0.0), splat(1.0)
-    scores = errors + written + 1
-    slopes = scores + m.n
-    fresh, generators = slopes + (written + 1) * registers, as_vecs(pointer(sets.generators))
+    scores, sizes = errors + 2 * (written + 1), as_doubles(errors + written + 1)
+    fresh, generators = scores + m.n, as_vecs(pointer(sets.generators))
     start: Any = np.int64(0)  # A literal would make numba compile `enclose` twice.
     for begin in range(0, len(rows), LANES):
         places = min(LANES, len(rows) - begin)
-        _load(m, sets, rows, begin)
+        _load(m, sets, carried, rows, begin)
         enclose(m, start, len(program.code))
         start = program.prologue
         for output in range(written, len(program.ends)):
-            y = m.memory + program.outputs[output] * m.stride
-            least, most = upper_bound(m, y, one, y, zero, zero), upper_bound(m, y, one, y, zero, y[RADIUS])
-            is_traced = False
+            y, is_traced = m.memory + program.outputs[output] * m.stride, False
+            least, most = upper_bound(own, y, one, y, zero, zero), upper_bound(m, y, one, y, zero, y[RADIUS])
             for place in range(places):
                 high = lane(most, place)
                 if lane(least, place) < 0.0 <= high:
                     if not is_traced:
-                        errors[0], is_traced = _own_error(m, program, output, slopes, scores), True
-                    radius = _mapped(sets, rows[begin + place], blocks, slopes, place, fresh)
-                    high = lane(upper_bound(m, y, one, y, zero, fma(radius, UP, errors[0]) * UP), place)
+                        errors[0], is_traced = _own_error(m, program, output, scores), True
+                    radius = _mapped(sets, carried, rows[begin + place], blocks, y, place, fresh)
+                    high = lane(upper_bound(own, y, one, y, zero, (radius + errors[0]) * UP), place)
                 highs[begin + place, output - written] = high
         for output in range(written):
-            errors[output] = _own_error(m, program, output, slopes + output * registers, scores)
+            errors[output] = _own_error(m, program, output, scores)
             for place in range(places):
                 for i in range(m.n):
                     sets.blame[rows[begin + place], i] += weights[output] * lane(scores[i], place)
         for place in range(places):
-            row, sizes = rows[begin + place], as_doubles(fresh + written * blocks)
+            row = rows[begin + place]
             for output in range(written):
-                own = slopes + output * registers
-                sizes[output] = _mapped(sets, row, blocks, own, place, fresh + output * blocks)
-            for output in range(written):
-                register, y = targets[output], m.memory + program.outputs[output] * m.stride
+                y = m.memory + program.outputs[output] * m.stride
+                sizes[output] = _mapped(sets, carried, row, blocks, y, place, fresh + output * blocks)
+            for output, register in enumerate(targets):
+                y, first = m.memory + program.outputs[output] * m.stride, row * program.inputs + register
                 for block in range(blocks):
-                    generators[(row * registers + register) * stride + block] = fresh[output * blocks + block]
+                    generators[first * stride + block] = fresh[output * blocks + block]
                 sets.generators[row, register, count + output] = error = lane(errors[output], place)
                 sets.radii[row, register] = (sizes[output] + error) * UP
-                for term in range(1 + m.terms):
+                for term in range(1 + own.terms):
                     sets.polynomials[row, register, term] = lane(y[MIDDLE + term], place)
     work[0] = 0.0  # Keeps the array alive for its pointers.

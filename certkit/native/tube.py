@@ -33,12 +33,12 @@ class Tubes:
         sets.generators[:, others, np.arange(len(others))] = sets.radii[:, others] = half[:, others]
         self.rows, self.owners, self._count = np.arange(count), np.arange(count), len(others)
 
-    def run(self, program: Program, memory: Array, targets: Indices, weights: Array) -> Array:
+    def run(self, program: Program, memory: Array, carried: Indices, targets: Indices, weights: Array) -> Array:
         """As `transport`, for the rows."""
         if self._count + len(targets) > self.sets.generators.shape[2]:
             self._make_room(len(targets), targets, weights)
         highs = np.empty((len(self.rows), len(program.ends) - len(targets)))
-        transport(program, memory, self.sets, self.rows, self._count, targets, weights, highs)
+        transport(program, memory, self.sets, self.rows, self._count, carried, targets, weights, highs)
         self._count += len(targets)
         return highs
 

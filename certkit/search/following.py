@@ -122,7 +122,7 @@ class Following:
                 return violation
             own = fates.errors[len(cells) + len(probes) :]
             hindered = len(lost) or (len(own) and (own > _FLOW_SHARE * errors).all())
-            if hindered and bounds.flow and bounds.flow.substeps < MOST_SUBSTEPS and not own.min() > 0.7 * coarser:
+            if hindered and bounds.flow and bounds.flow.substeps < MOST_SUBSTEPS and not (self._loop.domain.is_disturbed and own.min() > 0.7 * coarser):
                 finer = refined(bounds.flow, 2, self._loop.domain.is_disturbed)
                 if "flow" in fates.causes[lost]:  # The simulations missed where the flow is fastest.
                     finer = replace(finer, padding=tuple(4 * each for each in bounds.flow.padding))

@@ -20,7 +20,7 @@ from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, JourneyBounds
 
 # In continuous time, sets are looked at once a time constant of the fastest pole, which takes these steps.
 _STEPS_A_PERIOD, _LEAST_PERIODS = 3, 8
-_PADDING_POINTS, _SPARE, _LEAST_OF_MOST = 256, 3.0, 0.02
+_PADDING_POINTS, _SPARE, _LEAST_OF_MOST = 256, 8.0, 0.05
 
 
 def period_of(loop: ClosedLoop, points: Array) -> Fraction:

@@ -65,6 +65,7 @@ def build_system(file: tables.SystemFile, text: str, stored: bool) -> System:
         simulation=_simulation(file.simulation, terms, time),
         nominal_uses=terms.nominal_uses,
     )
+    _require_pending_start(system)
     _require_plant_repeats(system)
     return replace(system, time=time.tuned(lambda: system.stiffness))
 
@@ -91,6 +92,20 @@ def _require_plant_repeats(system: System) -> None:
                     f"write {name} only in sin, cos or tan, whose argument then gains an exact multiple of "
                     '2*pi (write "pi", not 3.14159), or remove periodic = true'
                 )
+
+
+def _require_pending_start(system: System) -> None:
+    """Elsewhere the equilibrium's inputs may be left out, even if 0 is not in their range."""
+    if not (system.delay and system.require.initial):
+        return
+    for name, value, (low, high) in zip(
+        system.input_names, system.equilibrium_input, system.input_box, strict=True
+    ):
+        if not low <= value <= high:
+            raise InputError(
+                f"[require] initial: pending inputs start at the equilibrium's, but {name} = {value:g} is "
+                f"outside its range; give {name} under [equilibrium]"
+            )
 
 
 def _is_clipped(following: Node | None, axis: Axis) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -93,7 +94,7 @@ class ClosedLoop:
     def is_enclosed(self) -> bool:
         """Whether `motion` holds all that the real loop may do."""
         flows = self.bounds.flow is not None or not self.time.is_enclosed
-        return flows and (self.bounds.rounding is not None or not self.system.rounds)
+        return flows and (bool(self.bounds.rounding) or not self.system.rounds)
 
     @property
     def is_exact(self) -> bool:
@@ -134,12 +135,15 @@ class ClosedLoop:
         on_the_way = [self.domain.with_first(passage, convex) for passage in self.motion.passages]
         return [graph.negative_if_all_are(on_the_way, self.domain.room, 1)] if on_the_way else []
 
-    def exits(self) -> Iterator[tuple[str, Box, Node]]:
-        """It stays inside from the states at which these graphs, on these boxes, are negative."""
+    def exits(self, *, surely: bool = False) -> Iterator[tuple[str, Box, Node]]:
+        """It stays inside from the states at which these graphs, on these boxes, are negative.
+
+        With `surely` it is the other way round: it fails to from those at which they are not.
+        """
         for index in self.seams:
             for side, name in enumerate(("low", "high")):
                 yield f"{index}:{name} seam", self.domain.face(index, side), graph.constant(1.0)
-        yield from self.crossings(np.flatnonzero(np.isfinite(self.domain.limits[:, 0])).tolist())
+        yield from self.crossings(np.flatnonzero(np.isfinite(self.domain.limits[:, 0])).tolist(), surely)
         for number, clause in enumerate(self.system.require.always):
             on_the_way = [self.required(clause.least_excess, way) for way in self.motion.ways or [self.x]]
             yield f"always:{number}", self.domain.box, graph.negative_if_all_are(on_the_way, _ALWAYS_ROOM)
@@ -151,10 +155,11 @@ class ClosedLoop:
         excess, applied = self.domain.with_first(plant, excess), self.parts.applied
         return graph.substitute([excess], {self.system.u: applied})[0] if applied else excess
 
-    def crossings(self, indices: Sequence[int]) -> Iterator[tuple[str, Box, Node]]:
+    def crossings(self, indices: Sequence[int], surely: bool = False) -> Iterator[tuple[str, Box, Node]]:
         """The same for the ends of these states' ranges alone."""
+        motion = replace(self.motion, passages=self.motion.stops) if surely else self.motion
         for index in indices:
-            for side, box, excess in self.time.exits(self.domain, self.motion, index):
+            for side, box, excess in self.time.exits(self.domain, motion, index):
                 yield f"{index}:{side}", box, excess
 
     def leaves(self, states: Array, drifts: Array) -> np.ndarray:

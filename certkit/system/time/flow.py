@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from certkit.system.time.motion import Motion
 STRAY_POWER = 8  # If a sum of such powers is below 1, each is; and the sum is not much above the largest.
 _LEAST_STRIDE, _MOST_TIGHTENINGS = 4, 16  # Each takes a pass back over all the sub-steps so far.
 _KINKS = {"relu", "abs", "max", "min", "clip", "elu", "abs_power", "sign", "where"}
+_STOPS = 1 / 16, 1 / 2  # As shares of a sub-step. The first catches a brief exit from near a face.
 Term = tuple[int, Node]  # A power of the time, and the rate that goes with it.
 
 
@@ -36,13 +38,17 @@ class Flow:
         h, state = duration / bounds.substeps, graph.variable(f"{self.y.data} start", self.y.size)
         disturbed = self.domain.is_disturbed and not self._push("").is_constant
         rates = self._rates(bounds.order, disturbed)
-        values, passages, strays = {**self.held, state: self.start}, list[Node](), list[Node]()
+        values = {**self.held, state: self.start}
+        passages, strays, stops = list[Node](), list[Node](), list[Node]()
         ways, elapsed = list[Node](), list[Node]()
         for substep in range(bounds.substeps):
             check_time()
             tag = f"{self.y.data} {substep}"
             taylor = list(enumerate(graph.substitute(rates[:-1], {self.y: state})))
-            integrands = [(bounds.order, rates[-1])]
+            # A jump leaves no trace in the slopes, so the field itself must be defined all along the way.
+            anywhere = graph.free(f"{tag} anywhere", self.domain.w.size)
+            field = at_shares(self.domain, self.field, anywhere) if disturbed else self.field
+            integrands = [(bounds.order, rates[-1] + 0 * field)]
             if disturbed:
                 integrands += (
                     (k + 1, graph.push_forward(rate, self.y, self._push(f"{tag} {k}")))
@@ -60,15 +66,17 @@ class Flow:
             sizes = [_term(rate, power, h) for power, rate in remainders]
             stray = graph.sum_of(map(graph.absolute, sizes)) if disturbed else sizes[0]
             places = [state + move for move in (_polynomial(terms, h), _polynomial(terms, time), *hull)]
+            start = values[state]
             stray, values[state], way, *hull = graph.substitute([stray, *places], values)
             ways, elapsed = [*ways, way], [*elapsed, time]
+            stops += (*(_on_curve([start, *hull], share) for share in _STOPS), values[state])
             if (substep + 1) % max(_LEAST_STRIDE, bounds.substeps // _MOST_TIGHTENINGS) == 0:
                 values[state] = graph.tight(values[state])
             passages, strays = passages + hull, [*strays, stray]
         excess = (
             graph.total((graph.concat(strays) / np.tile(bounds.padding, bounds.substeps)) ** STRAY_POWER) - 1
         )
-        return Motion(values[state], tuple(passages), excess, tuple(strays), tuple(ways), tuple(elapsed))
+        return Motion(values[state], tuple(passages), excess, *map(tuple, (strays, ways, elapsed, stops)))
 
     @property
     def orders(self) -> tuple[int, ...]:
@@ -121,6 +129,13 @@ def _term(rate: Node, power: int, time: Node, less: int = 0) -> Node:
 
 def _polynomial(terms: list[Term], time: Node) -> Node:
     return graph.sum_of(_term(rate, power, time) for power, rate in terms)
+
+
+def _on_curve(points: list[Node], share: float) -> Node:
+    """By de Casteljau's rule."""
+    while len(points) > 1:
+        points = [(1 - share) * first + share * second for first, second in pairwise(points)]
+    return points[0]
 
 
 def _some_time(h: Node, tag: str) -> Node:

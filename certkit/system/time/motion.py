@@ -30,6 +30,7 @@ class Motion:
     Each state of the plant on the way lies in the convex hull of the start and, for some values, `passages`.
     It is also, for some values, one of the `ways`, which go with the times `elapsed` within their sub-steps.
     All that holds if any `excess` is negative for all values. `strays` are what it bounds, by sub-step.
+    The plant need not come near the passages, but it does pass through `stops`.
     """
 
     end: Node
@@ -38,3 +39,4 @@ class Motion:
     strays: tuple[Node, ...] = ()
     ways: tuple[Node, ...] = ()
     elapsed: tuple[Node, ...] = ()
+    stops: tuple[Node, ...] = ()
