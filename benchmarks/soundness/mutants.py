@@ -135,6 +135,7 @@ SAMPLED, TABLES = "claims/test_traps_sampled.py", "system/test_controller_tables
 MUTANTS += [Mutant(f"sampled: {name}", tests, f"{path}.py", *edit) for name, tests, path, *edit in [
     ("the flow is its simulation", SAMPLED, "system/time/sampled",
      "is_enclosed = True", "is_enclosed = False"),
+    ("a jump on the way is missed", SAMPLED, "system/time/flow", "rates[-1] + 0 * field", "rates[-1]"),
     ("no remainder", SAMPLED, "system/time/flow", "_polynomial(terms, h)", "_polynomial(taylor[1:], h)"),
     ("a disturbance is calm", SAMPLED, "system/time/flow",
      "            if disturbed:", "            if False:"),

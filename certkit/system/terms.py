@@ -6,6 +6,7 @@ import graphlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from fractions import Fraction
 from typing import TypeVar
 
 from certkit import graph
@@ -139,6 +140,7 @@ class Terms:
     def positive(self, expression: str) -> Node:
         if not self.number(expression) > 0:
             raise InputError(f"{quoted(expression)} is not above zero; give a positive value")
+        _require_as_rounded(self.constant(expression), self.number(expression), self.number(expression))
         return self.constant(expression)
 
     def uncertain_in(
@@ -195,6 +197,8 @@ class Terms:
                 raise InputError(f"the range [{low:g}, {high:g}] is empty or a point; write [low, high]")
             if max(-low, high) > 1e150:
                 raise InputError("the range reaches past 1e150; narrow or rescale it")
+            for end, rounded in ((axis.low, low), (axis.high, high)):
+                _require_as_rounded(end, rounded, high - low + 1e-6 * abs(rounded))
         return axis
 
     def _uncertain(self, name: str, ends: tuple[str, str], unit: str | None) -> Uncertain:
@@ -252,6 +256,13 @@ def _in_order(formulas: dict[str, str]) -> dict[str, str]:
         cycle = error.args[1][::-1]
         shown = " -> ".join(cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]])
         raise InputError(f"{cycle[0]!r} is defined through itself ({shown}); break the cycle") from None
+
+
+def _require_as_rounded(constant: Node, rounded: float, size: float) -> None:
+    """Proofs take a constant exactly. Messages and tests see it in doubles, where 1e16 + 1 - 1e16 is 0."""
+    exact = graph.exact_values(constant)[0]
+    if exact is not None and abs(exact - Fraction(rounded)) > 1e-8 * size:
+        raise InputError("its terms cancel, so that doubles misjudge its value; write the value itself")
 
 
 def _require_constant(node: Node) -> Node:

@@ -74,7 +74,9 @@ def assert_holds(node, low, high, rng, arithmetic=DOUBLES, truth=None, bits=200)
         assert not ((middle - half > as_balls(low)) | (middle + half < as_balls(high))).any()
         for t in as_balls([*rng.choice([-1.0, 1.0], (4, 3)), *rng.uniform(-1, 1, (2, 3))]):
             point = middle + half * t
-            value = truth(point) if truth else balls.evaluate(node, {X: point})[0]
+            values = balls.defined_values([node], {X: point})
+            assert node in values, "a bound was found where there is no value"
+            value = truth(point) if truth else values[node][0]
             assert not any(abs(value - basis(t) @ terms) > bound for bound in bounds)
             assert not value > top
     return float(found.margin[0, 0])

@@ -400,7 +400,7 @@ def test_the_checker_imports_only_data_types_and_file_readers():
     assert {name for name in ours if not name.startswith("checker")} == shared
 
 
-LOST = "((1e16 + 1) - 1e16)"  # One, but zero in doubles.
+LOST = "((1e16 + sin(pi/2)) - 1e16)"  # One, but zero in doubles, and the reader cannot tell.
 
 
 @pytest.mark.parametrize("kind", ["sampled", "euler", "rk4"])

@@ -98,3 +98,14 @@ def test_no_full_state_controller_is_trained_for_a_plant_that_is_partly_observed
         parse_system(PLANT + '[policy]\nobservation = ["x + y", "sin(y)"]'),
         settings={"weights": "box"},
     ).result.proved
+
+
+@pytest.mark.parametrize(
+    "table",
+    ['time = {{ model = "sampled", sample_time = "0.1 - 0.2*{}" }}', 'disturbances.d = ["{} - 0.1", 0.1]'],
+)
+def test_a_constant_that_doubles_misjudge_is_refused(table):
+    plant = 'states.x = [-1, 1]\ndynamics.x = "x"\n'
+    with pytest.raises(InputError, match="cancel"):
+        parse_system(plant + table.format("((1e16 + 1) - 1e16)"))
+    assert parse_system(plant + table.format("(0.3 - 3*0.1)")).state_names == ["x"]
