@@ -105,10 +105,10 @@ def _proved_again(model: Model, proof: Proof | None, timeout: float) -> Result |
     if (claim := model.claim) is None:
         return None
     if proof:
-        result = confirm(model, claim, proof.local, timeout, proof.bounds)
+        result = confirm(model, claim, proof.local, timeout, proof.bounds, proof.journeys)
     else:
         eps = dict(zip(model.system.state_names, claim.eps, strict=False)) if claim.eps else None
-        result = verify(model, eps=eps, level=claim.level, timeout=timeout)
+        result = verify(model, eps=eps, level=claim.level if claim.has_region else None, timeout=timeout)
     if result.claim is None:
         raise InputError(
             f"the stored claim could not be proved again ({result.reason}); "
@@ -129,9 +129,11 @@ def _proved_errors(domain: Domain, analysis: ErrorAnalysis, clock: Clock) -> tup
 
 
 def _region_test(model: Model, claim: Claim, clock: Clock) -> functions.CFunction | str:
+    if not claim.has_region:
+        return "the claim is about the initial set and the horizon"
     loop = model.lyapunov_loop
     value = FloatProgram([loop.v])
-    errors = _proved_errors(loop.domain, ErrorAnalysis(value, {}), clock)
+    errors = _proved_errors(model.system.domain, ErrorAnalysis(value, {}), clock)
     if isinstance(errors, str):
         return errors
     level = min(loop.below(claim.level), _HIGHEST_THRESHOLD)

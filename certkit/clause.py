@@ -38,12 +38,15 @@ class Window(NamedTuple):
         return not self.within(Window(Moment(start), Moment(start + duration, -bool(duration)))).is_empty
 
 
+FOR_EVER = Window()
+
+
 @dataclass(frozen=True)
 class Clause:
     """It holds where one of the `excesses` is negative, and fails where all are positive."""
 
     excesses: tuple[Node, ...] = ()
-    window: Window = Window()
+    window: Window = FOR_EVER
 
     def either(self, other: Clause) -> Clause:
         return Clause(tuple(dict.fromkeys(self.excesses + other.excesses)), self.window.within(other.window))

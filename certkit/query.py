@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Protocol
+
+import numpy as np
 
 from certkit import graph
 from certkit.graph import Array, Node, constant
@@ -17,6 +19,7 @@ from certkit.graph.jumps import Case
 # What a search does with a box: discharges it in one of these ways, or with SPLIT + i halves variable i.
 ABOVE, BELOW, EXCLUDED, NEGATIVE, WITH_UPPER, WITH_LOWER, WITH_EXCLUDED = range(7)
 LEAF, SPLIT = 0, 8
+MAX_DEPTH = 400  # Of a tree of cells.
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,18 @@ class Subdivision:
             packed.append(packer.compress(piece))
             boxes += len(piece)
         return cls((b"".join([*packed, packer.flush()]),), boxes, frame)
+
+
+def levels_of(cuts: np.ndarray) -> Iterator[np.ndarray]:
+    """The places in a whole tree of halvings, depth by depth. The halves of a box stand side by side."""
+    heights = np.cumsum(np.append(1, np.where(cuts >= SPLIT, 1, -1)))[:-1]
+    order = np.argsort(heights, kind="stable")
+    upper, places = np.empty_like(order), np.zeros(1, int)
+    upper[order] = np.roll(order, -1)  # A box's upper half is the next one to wait at its height.
+    while len(places):
+        yield places
+        places = places[cuts[places] >= SPLIT]
+        places = np.column_stack([places + 1, upper[places]]).ravel()
 
 
 @dataclass(frozen=True)

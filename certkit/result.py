@@ -30,6 +30,8 @@ class Status(StrEnum):
 class Counterexample:
     """A `state` and `uncertain` values at which sound arithmetic confirms that `condition` fails.
 
+    With a `time`, it is the trajectory from there that fails, at that time.
+
     >>> result.counterexample.condition
     'decrease'
     """
@@ -37,6 +39,7 @@ class Counterexample:
     state: Vector
     condition: str
     uncertain: Vector = ()
+    time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Result:
 
     @property
     def level(self) -> float | None:
-        return self.claim.level if self.claim else None
+        return self.claim.level if self.claim and self.claim.has_region else None
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""

@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certkit import graph
+from certkit import graph, reachability
 from certkit.claims import Claim
+from certkit.claims.arrivals import Arrivals
 from certkit.claims.ledger import Ledger
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import LocalArgument, Proof, Vector, frozen
@@ -34,12 +35,13 @@ from certkit.runner import cluster
 from certkit.search import ball, inner_set
 from certkit.search.attempt import Attempt, describe, is_real
 from certkit.search.falsifier import Witness
+from certkit.search.following import Setback
 from certkit.search.level_finder import LevelFinder
 from certkit.search.loop_bounds import within_bounds
 from certkit.search.requirements import find_shortfall
 from certkit.system.names import canonical
 from certkit.system.system import System
-from certkit.system.time.bounds import LoopBounds
+from certkit.system.time.bounds import JourneyBounds, LoopBounds
 from certkit.volume import measure, swept
 
 DEFAULT_TIMEOUT = 600.0
@@ -68,6 +70,7 @@ def verify(
     checkpoints: str | Path | None = None,
     resume: bool = False,
     scheduler: str | None = None,
+    enlarge: bool = False,
 ) -> Result:
     """Proves the largest region of attraction that the V of `model` gives, or the one at `level`.
 
@@ -75,7 +78,9 @@ def verify(
     it is that they converge. `backend` is "native", "dreal" or "z3". Running out of `timeout`, in seconds,
     keeps the best level proved so far. `counterexamples` are rows of states that are tried first, and
     `progress` is called with each `Progress`. Long native searches are saved in the folder `checkpoints`
-    until they end, and `resume` goes on from there. `scheduler` is a Dask cluster's address.
+    until they end, and `resume` goes on from there. `scheduler` is a Dask cluster's address. With `enlarge`,
+    cells beyond V's sublevel set are added. If the system has a horizon, that is decided instead, and needs
+    no V.
 
     >>> certkit.verify(model, level=1).claim.kind
     'asymptotic'
@@ -89,25 +94,47 @@ def verify(
     timeout, report = require_timeout(timeout), progress or (lambda _: None)
     if resume and (checkpoints is None or backend != "native"):
         raise InputError("only a native search with checkpoints can be resumed; leave out --resume")
+    has_horizon = model.system.require.horizon is not None
+    if has_horizon and (semi_axes or level is not None or enlarge):
+        raise InputError("a claim about a horizon has no region; leave out --eps, --level and --enlarge")
+    if (has_horizon or enlarge) and not (backend == "native" or isinstance(backend, NativeBackend)):
+        raise InputError("only the native backend follows boxes through the loop; leave out --backend")
     files = None if checkpoints is None else Checkpoints(checkpoints, resume=resume)
     with ExitStack() as stack, np.errstate(all="ignore"):
         chosen = find_backend(backend, stack, scheduler, files)
         warm_up(report)
         start, reserved = time.monotonic(), min(_RESERVED_SHARE * timeout, _MOST_RESERVED)
         stack.enter_context(until(math.inf))
-        loop, ledger = model.lyapunov_loop, Ledger(chosen, Clock(start + timeout - reserved, report))
-        finder = LevelFinder(loop, ledger, _hints(loop, counterexamples))
-        search = partial(ball.attempts, eps=semi_axes) if semi_axes else inner_set.attempts
-        attempts = within_bounds(finder, level, lambda: search(finder, level=level))
-        result = _best_result(model, finder, attempts, level, start + timeout - reserved / 2)
-        if result.claim:
-            report(Progress("volume"))
+        ledger, runner = (
+            Ledger(chosen, Clock(start + timeout - reserved, report)),
+            getattr(chosen, "runner", run_each),
+        )
+        if has_horizon:
             with until(start + timeout):
-                result = _with_measures(result, loop, ledger.boxes, result.claim)
+                result = reachability.decide_horizon(model, ledger, runner)
+        else:
+            finder = LevelFinder(model.lyapunov_loop, ledger, _hints(model.lyapunov_loop, counterexamples))
+            result = _largest_region(model, finder, semi_axes, level, start + timeout, reserved)
+        result = replace(result, boxes=ledger.boxes)
+        if enlarge:
+            result = reachability.enlarge(result, ledger.clock.deadline, report, runner)
     if files and not ledger.timed_out:
         files.discard()
     seconds = time.monotonic() - start
-    return replace(result, eps=semi_axes, timed_out=ledger.timed_out, boxes=ledger.boxes, seconds=seconds)
+    return replace(result, eps=semi_axes, timed_out=ledger.timed_out, seconds=seconds)
+
+
+def _largest_region(
+    model: Model, finder: LevelFinder, eps: Vector | None, level: float | None, end: float, reserved: float
+) -> Result:
+    loop, search = finder.loop, partial(ball.attempts, eps=eps) if eps else inner_set.attempts
+    attempts = within_bounds(finder, level, lambda: search(finder, level=level))
+    result = _best_result(model, finder, attempts, level, end - reserved / 2)
+    if result.claim is None:
+        return result
+    finder.ledger.clock.report(Progress("volume"))
+    with until(end):
+        return _with_measures(result, loop, finder.ledger.boxes, result.claim)
 
 
 @standard_floats
@@ -117,8 +144,16 @@ def confirm(
     local: LocalArgument | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     bounds: LoopBounds | None = None,
+    journeys: Mapping[str, JourneyBounds] | None = None,
 ) -> Result:
     """Decides a claim of any kind as it stands, with no search for a better one."""
+    if not claim.has_region:
+        return (
+            verify(model, timeout=timeout)
+            if model.system.require.horizon
+            else Result(model, Status.UNKNOWN, "the system has no horizon", "native")
+        )
+    cells, claim = claim.cells, replace(claim, cells=None)
     loop, deadline = model.lyapunov_loop.within(bounds or LoopBounds()), time.monotonic() + timeout
     finder = LevelFinder(loop, Ledger(NativeBackend(), Clock(deadline)), _hints(loop, None))
 
@@ -129,7 +164,11 @@ def confirm(
         yield Attempt(reason, claim, local, bounds=finder.loop.bounds)
 
     tried = attempts() if loop.is_enclosed else within_bounds(finder, claim.level, attempts)
-    return _best_result(model, finder, tried, claim.level, deadline)
+    result = _best_result(model, finder, tried, claim.level, deadline)
+    if not (cells and result.claim):
+        return result
+    with until(deadline):
+        return reachability.with_confirmed_cells(result, cells, (journeys or {}).get("cells"))
 
 
 def _best_result(
@@ -170,17 +209,27 @@ def _conclude(model: Model, finder: LevelFinder, attempt: Attempt, level: float 
     if subdivisions is None:
         return replace(result, reason=f"not every condition was shown: {attempt.reason}")
 
-    result = replace(result, claim=claim, proof=Proof(name, subdivisions, attempt.local, loop.bounds))
-    result = _with_witness(result, loop, witness)
+    proof = Proof(name, subdivisions, attempt.local, loop.bounds)
+    result = _with_witness(replace(result, claim=claim, proof=proof), loop, witness)
     if level not in (None, claim.level):
         return result
+    follows = loop.system.require.initial and isinstance(finder.ledger.backend, NativeBackend)
     try:
-        shortfall = find_shortfall(finder, attempt, level)
+        arrivals = Arrivals.of_initial_set(loop, claim.level) if follows else None
+        shortfall = find_shortfall(finder, attempt, level, arrivals)
     except OutOfTimeError:
         finder.ledger.timed_out = True
         return replace(result, reason=f"[require] is not decided: {_OUT_OF_TIME}")
     if shortfall is None:
-        return replace(result, status=Status.PROVED)
+        if arrivals and (tree := arrivals.subdivision):
+            proof = replace(
+                proof, subdivisions=subdivisions | {"initial": tree}, journeys={"initial": arrivals.bounds}
+            )
+        return replace(result, status=Status.PROVED, proof=proof)
+    if isinstance(shortfall, Setback):
+        return reachability.with_setback(
+            result, replace(shortfall, reason=f"[require] is not met: {shortfall.reason}")
+        )
     obstacle = replace(shortfall.obstacle, witness=shortfall.witness or shortfall.obstacle.witness)
     result = replace(result, reason=f"[require] is not met: {describe(loop, obstacle)}")
     if shortfall.witness is None:

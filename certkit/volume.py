@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certkit import graph
+from certkit.claims import Claim
+from certkit.claims.cells import Cells
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import Matrix, frozen
 from certkit.clock import OutOfTimeError, until
@@ -32,9 +34,10 @@ _THINNEST, _SLACK = 1e-8, 1e-5
 # A set is paved along its own axes when it fills less than about this share of its bounding box.
 _OBLIQUE = 0.6
 _SWEEP_HALVINGS = 9
+_CELL_SAMPLES = 100_000
 
 
-class _Cells(NamedTuple):
+class _Tiles(NamedTuple):
     """Cells that may meet the set: bounds on the share of each that lies in it, and on where that part is."""
 
     low: Array
@@ -63,7 +66,7 @@ def measure(
     with contextlib.suppress(OutOfTimeError):
         points = ValueSamples(loop, centre).below(levels[1])[-1000:] if loop.n > 2 else points
 
-    def pave(y: Node, v: Node, axes: list[int]) -> tuple[_Paving, _Cells]:
+    def pave(y: Node, v: Node, axes: list[int]) -> tuple[_Paving, _Tiles]:
         box = Box(domain.box.outer[axes], domain.box.inner[axes])
         with until(math.inf):
             paving = _Paving(y, v, box, levels, _frame(points[:, axes] / np.ptp(box.outer, axis=1)))
@@ -75,6 +78,26 @@ def measure(
     if loop.system.shown < whole.size:
         paving, cells = pave(*loop.system.on_slice(loop.v, centre), list(range(loop.system.shown)))
     return paving.volume(cells, budget), extent
+
+
+def with_cells(
+    loop: LyapunovLoop, claim: Claim, cells: Cells, volume: Volume, extent: Matrix
+) -> tuple[Volume, Matrix]:
+    """The same for the union of the claim's sublevel set, which has this volume and extent, and the cells."""
+    (low, high), shown, rest = cells.boxes, loop.system.shown, np.array(claim.centre)
+    ends = np.vstack([low, high, np.transpose(extent)])
+    whole = np.clip([ends.min(axis=0), ends.max(axis=0)], *loop.domain.box.outer[: loop.n].T)
+    on_the_slice = ((low <= rest) & (rest < high))[:, shown:].all(axis=1)
+    low, high = low[on_the_slice, :shown], high[on_the_slice, :shown]
+    volumes, rng = (high - low).prod(axis=1), np.random.default_rng(0)
+    total = float(volumes.sum())
+    if not total:
+        return volume, frozen(whole.T)
+    chosen = np.searchsorted(np.cumsum(volumes), (np.arange(_CELL_SAMPLES) + 0.5) / _CELL_SAMPLES * total)
+    y, v = loop.system.on_slice(loop.v, rest)
+    beyond = Function([y], [v])(rng.uniform(low[chosen], high[chosen])) > loop.above(claim.level)
+    lower = max(volume.lower, (1 - _SLACK) * total)
+    return Volume(max(volume.estimate + total * float(beyond.mean()), lower), lower), frozen(whole.T)
 
 
 def swept(domain: Domain, ends: Matrix) -> Matrix:
@@ -114,7 +137,7 @@ class _Paving:
         self.unit_volume = abs(float(np.linalg.det(self._axes)))
         self._bounds, self._values = Bounds([y], constraints), Function([y], constraints)
 
-    def cover(self, budget: int) -> _Cells:
+    def cover(self, budget: int) -> _Tiles:
         with until(math.inf):
             cells, used = self.examine(*self.root), 1
         with contextlib.suppress(OutOfTimeError):
@@ -122,7 +145,7 @@ class _Paving:
                 cells, used = refined[0], used + refined[1]
         return cells
 
-    def volume(self, cells: _Cells, budget: int) -> Volume:
+    def volume(self, cells: _Tiles, budget: int) -> Volume:
         if not len(cells.low):
             return Volume(0.0, 0.0)
         lower = self.unit_volume * float(cells.volumes @ np.maximum(cells.least - _SLACK, 0))
@@ -133,7 +156,7 @@ class _Paving:
                 estimate = self.estimate(cells, _LAST_SAMPLES)
         return Volume(max(lower, estimate), lower)
 
-    def refine(self, cells: _Cells) -> tuple[_Cells, int] | None:
+    def refine(self, cells: _Tiles) -> tuple[_Tiles, int] | None:
         """The cells with the most doubtful ones halved, and the number of halves. None if they will do."""
         doubt = cells.volumes * (cells.most - cells.least) * (cells.side >= 0)
         if doubt.sum() <= _GOOD_ENOUGH * (cells.volumes @ cells.least):
@@ -145,9 +168,9 @@ class _Paving:
         batches = [slice(k, k + self.batch) for k in range(0, len(low), self.batch)]
         halves = [self.examine(low[batch], high[batch]) for batch in batches]
         parts = (np.concatenate([old[~split], *new]) for old, *new in zip(cells, *halves, strict=True))
-        return _Cells(*parts), len(low)
+        return _Tiles(*parts), len(low)
 
-    def examine(self, low: Array, high: Array) -> _Cells:
+    def examine(self, low: Array, high: Array) -> _Tiles:
         found, n = self._bounds(low, high), low.shape[1]
         middle, slopes = found.coefficients[..., 0], found.coefficients[..., 1 : n + 1]
         half, centre, sizes = 0.5 * (high - low), 0.5 * (low + high), np.abs(slopes)
@@ -172,9 +195,9 @@ class _Paving:
         )
         least, most = np.maximum(1 - (1 - least).sum(axis=1) - rim.sum(axis=1), 0), most.min(axis=1)
         meets = (found.low <= self._maybe).all(axis=1)
-        return _Cells(*(part[meets] for part in (low, high, least, most, hull_low, hull_high, side)))
+        return _Tiles(*(part[meets] for part in (low, high, least, most, hull_low, hull_high, side)))
 
-    def extent(self, cells: _Cells) -> Matrix:
+    def extent(self, cells: _Tiles) -> Matrix:
         rising, falling = np.maximum(self._axes, 0).T, np.minimum(self._axes, 0).T
         low = self._origin + (cells.hull_low @ rising + cells.hull_high @ falling).min(axis=0)
         high = self._origin + (cells.hull_high @ rising + cells.hull_low @ falling).max(axis=0)
@@ -182,7 +205,7 @@ class _Paving:
         ends = np.clip([low - 1e-13 * size, high + 1e-13 * size], *self._box.T)
         return frozen(ends.T)
 
-    def estimate(self, cells: _Cells, count: int) -> float:
+    def estimate(self, cells: _Tiles, count: int) -> float:
         """The full cells' volume, and stratified samples of the others."""
         volumes, rng = np.where(cells.least < 1, cells.volumes, 0.0), np.random.default_rng(0)
         full, doubtful = cells.volumes.sum() - volumes.sum(), volumes.sum()

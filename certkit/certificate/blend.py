@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from certkit import graph
 from certkit.graph import Array, Node
+
+_FAR_SIDE = 2.0  # With this, a periodic state's own term is about its square all the way round.
 
 
 @dataclass(frozen=True)
 class Blend:
     """Hands over from a local part to a global one. The global share is `beta` where `local_value` = `level`.
 
-    `local_value` is offset' matrix offset, where the offset is x less the centre and any `shift` of that.
+    `local_value` is offset' matrix offset, where the offset is x less the centre and any `shift` of that. A
+    state with one of the `periods` enters by its sine, and `local_value` also grows towards its far side.
     """
 
     x: Node
@@ -22,14 +26,33 @@ class Blend:
     level: float
     beta: float
     shift: Node | None = None
+    periods: Mapping[int, Node] = field(default_factory=dict)
 
     @property
-    def offset(self) -> Node:
+    def linear_offset(self) -> Node:
         return self.x - self.centre - self.shift if self.shift else self.x - self.centre
 
     @property
+    def angles(self) -> dict[int, Node]:
+        """The offsets of the periodic states, in radians."""
+        return {k: self.linear_offset[k] * (2 * graph.PI / period) for k, period in self.periods.items()}
+
+    @property
+    def offset(self) -> Node:
+        linear = self.linear_offset
+        sines = {k: graph.sin(angle) * self._radius(k) for k, angle in self.angles.items()}
+        return graph.concat(sines.get(k, linear[k]) for k in range(linear.size)) if sines else linear
+
+    @property
     def local_value(self) -> Node:
-        return graph.quadratic_form(self.matrix, self.offset)
+        far = (
+            _FAR_SIDE * self.matrix[k, k] * (self._radius(k) * (1 - graph.cos(angle))) ** 2
+            for k, angle in self.angles.items()
+        )
+        return graph.sum_of([graph.quadratic_form(self.matrix, self.offset), *far])
+
+    def _radius(self, index: int) -> float:
+        return float(graph.evaluate([self.periods[index]])[0][0]) / math.tau
 
     @property
     def nu(self) -> Node:

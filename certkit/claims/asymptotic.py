@@ -100,7 +100,9 @@ def contraction(loop: LyapunovLoop, target: Target, local: LocalArgument) -> lis
     rows, stray = loop.time.contraction_matrix(loop.parts, metric, rate, basis, local.flow)
     queries = [target.query("contraction:flow", stray)] if stray else []
     if loop.cases:  # Slopes say nothing of a jump between two constants.
-        queries.append(target.query("contraction:continuous", graph.total(0 * graph.concat(loop.switching)) - 1))
+        queries.append(
+            target.query("contraction:continuous", graph.total(0 * graph.concat(loop.switching)) - 1)
+        )
     for i, row in enumerate(rows):
         others = np.delete(range(loop.n), i)
         excess = row[i] + graph.total(graph.absolute(graph.take(row, others))) if len(others) else row

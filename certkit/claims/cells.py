@@ -14,6 +14,7 @@ from certkit.graph import Array
 if TYPE_CHECKING:
     from certkit.native.cell_tree import CellTree
 
+MAX_NODES = 2**24
 RANK_TYPE = np.dtype("<u4")
 
 

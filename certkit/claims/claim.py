@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from certkit.claims import ellipsoid, hypotheses, rounding
-from certkit.system.system import System
 from certkit.claims.cells import Cells
 from certkit.claims.figures import in_full
 from certkit.claims.lyapunov_loop import LyapunovLoop
@@ -16,6 +15,7 @@ from certkit.claims.target import Target
 from certkit.graph import Node
 from certkit.query import Query
 from certkit.system.domain import Domain
+from certkit.system.system import System
 
 
 @dataclass(frozen=True)
@@ -115,4 +115,5 @@ class Claim(ABC):
         return {"final set": f"V <= {in_full(self.trapping_level)}"}
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind, **vars(self), "cells": self.cells and self.cells.count}
+        fields = vars(self) | {"cells": self.cells.count if self.cells else 0}
+        return {"kind": self.kind, **(fields if self.has_region else dict.fromkeys(fields))}

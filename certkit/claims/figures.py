@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from certkit.system.domain import Axis, Domain
 from certkit import graph
+from certkit.system.domain import Axis, Domain
 
 
 def in_full(value: float) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -67,7 +66,7 @@ class Journey:
         return self._course(Stage(arrivals=[("region", Clause(inside))]), Stage())
 
     def to_a_violation(self) -> Course:
-        """A set arrives if all of it leaves the box or breaks a requirement, at one instant before any horizon."""
+        """A set arrives if, at one instant up to any horizon, all of it breaks a requirement or is outside."""
         loop, asked = self.loop, self.loop.system.require
         outside = [("box", Clause((each,))) for each in self._beyond(loop.x, self._open(range(loop.n)))]
         always = self._read([("always", each) for each in asked.always], loop.x, self._time)
@@ -84,14 +83,18 @@ class Journey:
         if not self.is_held:
             return parts
         field = graph.concat([parts.dynamics, *np.zeros(loop.n - self.size)])
-        return LoopParts(loop.domain, loop.time.evolution(loop.x, field), parts.dynamics, *self.held or [None], ())
+        applied = self.held[0] if self.held else None
+        return LoopParts(loop.domain, loop.time.evolution(loop.x, field), parts.dynamics, applied, ())
 
     @cached_property
     def motion(self) -> Motion:
         return self.loop.time.leg(self.open_parts, self._tick, self.bounds.flow)
 
     def _course(self, look: Stage, final: Stage, probe: Stage | None = None) -> Course:
-        """With a `probe`, which comes before each step of the plant, nothing is asked but the flow's premise."""
+        """A `probe` comes before each step of the plant.
+
+        With one, only the enclosure's premises are asked.
+        """
         loop, domain, motion, asks = self.loop, self.loop.domain, self.motion, probe is None
         on_a_turn = _each("seam", self._beyond(loop.x, self._seams))
         stages = [self._draw(), replace(look, duties=on_a_turn), *self._switching(), final]
@@ -107,10 +110,14 @@ class Journey:
         duties += _each("seam", self._beyond(way, self._seams * (not self.is_held)))
         if asks:
             places = motion.passages or [motion.end]
-            duties += _each("box", (e for each in places for e in self._beyond(each, self._open(range(self.size)))))
+            duties += _each(
+                "box", (e for each in places for e in self._beyond(each, self._open(range(self.size))))
+            )
             always = [("always", clause) for clause in loop.system.require.always]
             duties += self._read(always, way, self._time + elapsed)
-        move = Stage(dict(enumerate(_entries([motion.end]))), duties, (), (), self._duration, bool(motion.ways))
+        move = Stage(
+            dict(enumerate(_entries([motion.end]))), duties, (), (), self._duration, bool(motion.ways)
+        )
         turns = [
             Turn(self._registers(count)[0], k, float(domain.middle[k]), float(domain.widths[k]))
             for k, count in self._turns.items()
@@ -175,7 +182,9 @@ class Journey:
         applied = applied or (None if self.is_held else loop.parts.applied)
 
         def read(excess: Node) -> Node:
-            (excess,) = graph.substitute([excess], {TIME: time, **({loop.system.u: applied} if applied else {})})
+            (excess,) = graph.substitute(
+                [excess], {TIME: time, **({loop.system.u: applied} if applied else {})}
+            )
             if self.bounds.flow and domain.is_disturbed:
                 excess = at_shares(domain, excess, graph.free("required", domain.w.size))
             return domain.with_first(state, excess)

@@ -55,4 +55,6 @@ class LyapunovLoop(ClosedLoop):
 
     def on_region(self, name: str, goal: Node, level: float, **limits: Any) -> Query:
         """That `goal` is negative in the box wherever `v` is at most `level`."""
-        return Query(name, self.variables, self.domain.box, goal, self.v, upper=level, cases=self.cases, **limits)
+        return Query(
+            name, self.variables, self.domain.box, goal, self.v, upper=level, cases=self.cases, **limits
+        )

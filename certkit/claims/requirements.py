@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from certkit import graph
 from certkit.claims.claim import Claim
 from certkit.claims.lyapunov_loop import LyapunovLoop
-from certkit.query import Box, Query
 from certkit.graph import Node
-from certkit.system.loop import ClosedLoop
+from certkit.query import Box, Query
 from certkit.system.domain import Axis, box_of
+from certkit.system.loop import ClosedLoop
 
 
 def _initial_axes(loop: ClosedLoop) -> tuple[Axis, ...]:
@@ -21,7 +21,9 @@ def _initial_axes(loop: ClosedLoop) -> tuple[Axis, ...]:
 
 def _moving(loop: ClosedLoop) -> list[bool]:
     shift, named = loop.domain.shift, loop.system.require.initial
-    return [bool(shift and k not in named and not graph.entry_of(shift, k).is_constant) for k in range(loop.n)]
+    return [
+        bool(shift and k not in named and not graph.entry_of(shift, k).is_constant) for k in range(loop.n)
+    ]
 
 
 def initial_set(loop: ClosedLoop) -> tuple[Box, Node | None]:

@@ -35,7 +35,9 @@ class Safe(Claim):
     def unmet_premise(self, loop: ClosedLoop, local: LocalArgument | None) -> str | None:
         if loop.system.require.horizon is None:
             return "the system has no horizon"
-        return "nothing bounds the loop's rounding" if loop.system.rounds and not loop.bounds.rounding else None
+        return (
+            "nothing bounds the loop's rounding" if loop.system.rounds and not loop.bounds.rounding else None
+        )
 
     def target(self, loop: ClosedLoop, local: LocalArgument | None) -> Target:
         raise NotImplementedError

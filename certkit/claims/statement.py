@@ -11,7 +11,6 @@ import numpy as np
 from certkit import graph
 from certkit.claims.claim import Claim
 from certkit.claims.figures import named, range_of
-from certkit.system.domain import Axis
 from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
 
@@ -68,8 +67,8 @@ def assumptions_of(loop: ClosedLoop) -> Rows:
         rows.append(("controller", f"reads {_readings(system)}, and is clipped to {limits}{wiring}"))
     if loop.cases:
         rows.append(("jumps", "at a tie between the controller's choices, any of them is covered"))
-    for axis in (system.states[k] for k in system.domain.periodic):
-        rows.append(("periodic", f"{range_of(axis)}, whose ends are one point; it is read in that range"))
+    for state in (system.states[k] for k in system.domain.periodic):
+        rows.append(("periodic", f"{range_of(state)}, whose ends are one point; it is read in that range"))
     if system.delay:
         pending = ", ".join(system.state_names[system.shown :])
         rows.append(

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certkit import graph
-from certkit.search.rollouts import Rollouts
 from certkit.graph import Array, Node
+from certkit.search.rollouts import Rollouts
 from certkit.system.domain import Domain
 from certkit.system.loop import ClosedLoop
 

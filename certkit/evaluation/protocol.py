@@ -13,14 +13,12 @@ from certkit import graph
 from certkit.errors import InputError
 from certkit.evaluation.time_scales import time_scales
 from certkit.graph import Array, Node
+from certkit.system.domain import within_half_a_turn
 from certkit.system.system import System
 
 TOLERANCE = 1e-3  # In half-widths of the box.
 DWELL = 10
 USUAL_STEPS, MOST_DEFAULT_STEPS, MOST_STEPS = 10_000, 100_000, 10**9
-
-# Adding this and taking it away again rounds a double to a whole number.
-_ROUNDER = 1.5 * 2.0**52
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,9 @@ class Protocol:
     @property
     def offset(self) -> Node:
         """Of the plant's own states from the declared equilibrium."""
-        return (self.system.x - self.system.rest_state)[: self.system.dynamics.size]
+        system, domain = self.system, self.system.domain
+        offset = (system.x - system.rest_state)[: system.dynamics.size]
+        return within_half_a_turn(offset, 0 * domain.middle, {k: domain.widths[k] for k in domain.periodic})
 
     @property
     def relative_offset(self) -> Node:
@@ -66,10 +66,9 @@ class Protocol:
         return self.confined(self.system.step(self.step)[0])
 
     def confined(self, state: Node) -> Node:
-        system, entries = self.system, [state[index] for index in range(state.size)]
-        for index in system.simulation.wrap:
-            turns = (entries[index] - system.equilibrium_state[index]) * (1 / math.tau)
-            entries[index] -= math.tau * ((turns + _ROUNDER) - _ROUNDER)
+        system, turning = self.system, dict.fromkeys(self.system.simulation.wrap, math.tau)
+        state = system.domain.wrapped(within_half_a_turn(state, system.equilibrium_state, turning))
+        entries = [state[index] for index in range(state.size)]
         for index in system.simulation.clip:
             entries[index] = graph.clip(entries[index], *system.box[index])
         return graph.concat(entries)
@@ -84,7 +83,10 @@ class Protocol:
             "tolerance_unit": "half-widths" if system.simulation.tolerance is None else "state",
             "dwell": self.dwell,
             "cost_factor": self.cost_factor,
-            "wrap": [system.state_names[index] for index in system.simulation.wrap],
+            "wrap": [
+                system.state_names[index]
+                for index in sorted({*system.simulation.wrap, *system.domain.periodic})
+            ],
             "clip": [system.state_names[index] for index in system.simulation.clip],
             "notes": list(self.notes),
         }

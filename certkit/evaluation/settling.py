@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from certkit.search.rollouts import Rollouts, steps_a_time_constant
 from certkit.evaluation.time_scales import time_scales
 from certkit.graph import Array
 from certkit.graph.compiled.function import Function
 from certkit.search import sampling
 from certkit.search.equilibria import Equilibrium, find_equilibria
+from certkit.search.rollouts import Rollouts, steps_a_time_constant
 from certkit.system.loop import ClosedLoop
 
 SAME_PLACE = 1e-6  # In half-widths of the box: what float32 weights leave of an exact equilibrium.
@@ -20,6 +20,7 @@ SAME_PLACE = 1e-6  # In half-widths of the box: what float32 weights leave of an
 _MARGINAL, _ROUNDING = 1e-7, 1e-14
 _NEARBY, _STARTS = 1e-3, 48
 _AT_REST = 1e-11  # Half-widths in a time constant of the fastest pole.
+_CHATTER_STEPS, _CHATTER_ROOM = 200, 1.2
 _LEAST_STEPS, _MOST_STEPS = 3000, 30_000
 
 Fate = Literal["return", "leave the box", "settle at no equilibrium with stable poles"]
@@ -30,7 +31,8 @@ class Settling:
     """`stable` is the equilibrium to certify. `declared` is the one that Newton's method finds from there.
 
     `nearby` is what trajectories from beside the declared equilibrium did. `fastest_rate` is the size of the
-    fastest pole, which bounds the steps of a simulation.
+    fastest pole, which bounds the steps of a simulation. A controller that jumps may keep the loop in motion
+    for ever, within d' `chatter` d <= 1 about the declared equilibrium.
     """
 
     loop: ClosedLoop
@@ -39,6 +41,7 @@ class Settling:
     declared_is_unstable: bool
     nearby: Fate
     fastest_rate: float
+    chatter: Array | None = None
 
     @property
     def is_away(self) -> bool:
@@ -64,6 +67,8 @@ class Settling:
         home = f"the declared equilibrium ({_name(loop, loop.system.equilibrium_state)})"
         if stable and not self.is_away:
             return None
+        if self.chatter is not None:
+            return f"the loop does not come to rest, but chatters about {home}"
         if stable and (declared is None or declared is stable):
             return f"the loop settles at {_name(loop, stable.state)}, away from {home}"
         if declared is None:
@@ -126,7 +131,24 @@ def find_settling(loop: ClosedLoop) -> Settling:
     if declared and attraction(declared)[0] == _STARTS:  # At a kink, the poles may mislead.
         fate = "return"
     unstable = declared is not None and declared.slowest_rate < -least and fate != "return"
-    return Settling(loop, chosen, declared, unstable, fate, max(rate, chosen.fastest_rate if chosen else 0))
+    chatter = _chatter(loop, endings.states[~endings.escaped], home) if loop.cases and not chosen else None
+    rate = max(rate, chosen.fastest_rate if chosen else 0)
+    return Settling(loop, chosen, declared, unstable and chatter is None, fate, rate, chatter)
+
+
+def _chatter(loop: ClosedLoop, ends: Array, home: Array) -> Array | None:
+    """An ellipsoid round what the trajectories from these states go on to do."""
+    if not len(ends):
+        return None
+    step = Function([loop.x], [loop.system.nominal(loop.step(0.0)[0])])
+    offsets = loop.domain.difference(step.iterate(ends, _CHATTER_STEPS, every=1).reshape(-1, loop.n), home)
+    inverse = np.linalg.inv(
+        offsets.T @ offsets / len(offsets) + np.diag((_NEARBY * loop.domain.half_widths) ** 2)
+    )
+    matrix = inverse / (
+        _CHATTER_ROOM**2 * np.einsum("ki,ij,kj->k", offsets, inverse, offsets).max(initial=1.0)
+    )
+    return matrix if np.isfinite(matrix).all() else None
 
 
 def _least_rate(loop: ClosedLoop, states: Array) -> float:

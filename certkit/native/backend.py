@@ -31,7 +31,7 @@ class NativeBackend:
     name = "native"
 
     def __init__(self, runner: Runner = run_each, checkpoints: Checkpoints | None = None) -> None:
-        self._runner, self._checkpoints = runner, checkpoints
+        self.runner, self._checkpoints = runner, checkpoints
 
     def search(self, query: Query, floor: float, gap: float, clock: Clock) -> Outcome:
         job, files, started = Job.of(query, floor, gap), self._checkpoints, time.monotonic()
@@ -62,7 +62,7 @@ class NativeBackend:
     def _after_round(self, query: Query, job: Job, plan: Plan, clock: Clock) -> Plan:
         """A round counts only if every one of its tasks has reported."""
         tasks, rest = rounds.deal(job, plan.state)
-        reports = self._runner(job, tasks, clock.deadline)
+        reports = self.runner(job, tasks, clock.deadline)
         if reports is None:
             return plan
         state = rounds.collect(rest, reports)

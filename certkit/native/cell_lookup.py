@@ -9,16 +9,16 @@ import numpy as np
 from certkit.graph import Array
 from certkit.graph.compiled.compiler import entry_point
 from certkit.graph.compiled.program import Indices
+from certkit.query import MAX_DEPTH
 
 UNPROVED = 2**62  # As a rank.
-MAX_DEPTH = 400
 
 
 class CellIndex(NamedTuple):
     """Node 0 is the box `root`, with a row of low ends and one of high ends.
 
-    A node with an axis of 0 or more is cut there at its `middles`, into the nodes `lower` and `lower` + 1. Any
-    other is a cell, with a rank.
+    A node with an axis of 0 or more is cut there at its `middles`, into the nodes `lower` and `lower` + 1.
+    Any other is a cell, with a rank.
     """
 
     root: Array

@@ -6,8 +6,8 @@ import numpy as np
 
 from certkit.graph import Array
 from certkit.graph.compiled.program import Indices
-from certkit.native.cell_lookup import MAX_DEPTH, UNPROVED, CellIndex
-from certkit.query import SPLIT
+from certkit.native.cell_lookup import UNPROVED, CellIndex
+from certkit.query import MAX_DEPTH, SPLIT, levels_of
 
 _FIELDS = ("low", "high", "axes", "middles", "lower", "depths", "ranks")
 
@@ -24,22 +24,17 @@ class CellTree:
     def of_preorder(cls, root: Array, cuts: np.ndarray, ranks: Indices) -> CellTree:
         """The inverse of `preorder`, for a tree that is whole."""
         tree, is_cut = cls(root), cuts >= SPLIT
-        heights = np.cumsum(np.append(1, np.where(is_cut, 1, -1)))[:-1]
-        order = np.argsort(heights, kind="stable")
-        upper = np.empty_like(order)  # A box's upper half is the next one to wait at its height.
-        upper[order] = np.roll(order, -1)
-        numbers, nodes, places = np.cumsum(~is_cut) - 1, np.zeros(1, int), np.zeros(1, int)
-        while len(nodes):
+        numbers, nodes = np.cumsum(~is_cut) - 1, np.zeros(1, int)
+        for places in levels_of(cuts):
             leaf = ~is_cut[places]
-            tree.ranks[nodes[leaf]], places = ranks[numbers[places[leaf]]], places[~leaf]
-            nodes = tree.split(nodes[~leaf], cuts[places].astype(int) - SPLIT)
-            places = np.column_stack([places + 1, upper[places]]).ravel()
+            tree.ranks[nodes[leaf]] = ranks[numbers[places[leaf]]]
+            nodes = tree.split(nodes[~leaf], cuts[places[~leaf]].astype(int) - SPLIT)
         return tree
 
     @property
     def index(self) -> CellIndex:
-        used = (part[: self.size] for part in (self.axes, self.middles, self.lower, self.ranks))
-        return CellIndex(self.root, *used)
+        used = slice(self.size)
+        return CellIndex(self.root, self.axes[used], self.middles[used], self.lower[used], self.ranks[used])
 
     @property
     def cells(self) -> Indices:

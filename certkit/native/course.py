@@ -23,9 +23,9 @@ class Switch(NamedTuple):
 class Stage:
     """All its graphs read the registers as they were before it. `writes` are by register.
 
-    A set fails unless it meets each of the `duties` that is due. It then arrives if, for one of the `arrivals`
-    that is due, all the excesses are negative. Both are by name. They are about the time at which the stage
-    starts, or with `throughout` about all its `duration`.
+    A set fails unless it meets each of the `duties` that is due. It then arrives if, for one of the
+    `arrivals` that is due, all the excesses are negative. Both are by name. They are about the time at which
+    the stage starts, or with `throughout` about all its `duration`.
     """
 
     writes: Mapping[int, Node] = field(default_factory=dict)
@@ -50,7 +50,8 @@ class Course:
     """The registers are the entries of `variables`. The first are the loop's own, and start in a box.
 
     `opening` runs once. Then for each sample `unwinding` takes off any `turns`, and the `stages` run. The
-    register `clock` counts those that took time. It and all later registers hold whole numbers. At a sample, each state is known to lie within its `limits`.
+    register `clock` counts those that took time. It and all later registers hold whole numbers. At a sample,
+    each state is known to lie within its `limits`.
     """
 
     variables: tuple[Node, ...]

@@ -18,6 +18,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from certkit.graph import Array
 from certkit.graph.compiled import program as op
 from certkit.graph.compiled.compiler import kernel
@@ -78,13 +80,11 @@ def allocate_memory(program: Program, dimension: int | None = None, further: int
 
 
 @kernel
-def machine_of(program: Program, memory: Array, dimension: int, further: int) -> Machine:
-    terms, stride = _layout_in_kernel(dimension, further)
+def machine_of(program: Program, memory: Array, dimension: int, further: int | np.int64) -> Machine:
+    terms, stride = _layout_in_kernel(dimension, int(further))
     slots = as_vecs(pointer(memory))
     code, operands, numbers = pointer(program.code), pointer(program.operands), pointer(program.numbers)
-    return Machine(
-        code, operands, numbers, slots, slots + program.slots * stride, dimension, terms, stride
-    )
+    return Machine(code, operands, numbers, slots, slots + program.slots * stride, dimension, terms, stride)
 
 
 @kernel

@@ -8,11 +8,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from certkit.clause import Clause, Window
+from certkit.clause import FOR_EVER, Clause, Window
 from certkit.clock import OutOfTimeError, deadline
 from certkit.graph import Array, Node
 from certkit.graph.compiled.lanes import LANES
@@ -31,7 +31,10 @@ _SPREAD_SHARE = 0.1  # A set's own width is blamed with this weight, beside its 
 
 
 class Starts(NamedTuple):
-    """Rows of boxes. Each is followed for at most its `limits` samples, and may land in cells of lower rank."""
+    """Rows of boxes.
+
+    Each is followed for at most its `limits` samples, and may land in cells of lower rank.
+    """
 
     low: Array
     high: Array
@@ -83,7 +86,7 @@ class _Leg:
 
         def tests(clauses: Sequence[tuple[str, Clause]]) -> list[_Test]:
             return [
-                _Test(name, None if each.window == Window() else each.window, [*map(column, each.excesses)])
+                _Test(name, None if each.window == FOR_EVER else each.window, [*map(column, each.excesses)])
                 for name, each in clauses
             ]
 
@@ -137,9 +140,15 @@ class Follower:
             return np.append(values, np.full(registers - len(values), value))
 
         return cls(
-            *(legs[course.opening], legs[course.unwinding], [legs[stage] for stage in course.stages]),
-            *(course.turns, course.clock, course.limits, axes, padded(scales, 1.0)),
-            padded(np.empty(0) if ceilings is None else ceilings, _MOST_RADIUS).clip(max=_MOST_RADIUS),
+            opening=legs[course.opening],
+            unwinding=legs[course.unwinding],
+            legs=[legs[stage] for stage in course.stages],
+            turns=course.turns,
+            clock=course.clock,
+            limits=course.limits,
+            axes=axes,
+            scales=padded(scales, 1.0),
+            ceilings=padded(np.empty(0) if ceilings is None else ceilings, np.inf).clip(max=_MOST_RADIUS),
         )
 
     @property
@@ -152,7 +161,7 @@ class Follower:
         worthwhile = _WORK_A_STAGE * len(self.legs) // max(self.work, 1)
         size = min(max(math.ceil(count / (2 * thread_count())), worthwhile), _MOST_A_TASK, count)
         size = LANES * math.ceil(size / LANES)
-        tasks = [Starts(*(part[k : k + size] for part in starts)) for k in range(0, count, size)]
+        tasks = [Starts._make(part[k : k + size] for part in starts) for k in range(0, count, size)]
         answers = runner(replace(self, seconds=end - time.monotonic()), tasks, end)
         if answers is None or None in answers:
             raise OutOfTimeError
@@ -220,7 +229,12 @@ class _Passage:
         if id(leg) not in self._memories:
             self._memories[id(leg)] = allocate_memory(leg.program, len(self._follower.axes), len(leg.carried))
         rows = tubes.rows
-        met = tubes.run(leg.program, self._memories[id(leg)], leg.carried, leg.targets, self._weights[leg.targets]) < 0
+        met = (
+            tubes.run(
+                leg.program, self._memories[id(leg)], leg.carried, leg.targets, self._weights[leg.targets]
+            )
+            < 0
+        )
         if not met[:, [duty.columns[0] for duty in leg.singles]].all():
             duties = leg.singles + duties
         for duty in duties:
@@ -250,12 +264,12 @@ class _Passage:
             met = met[kept]
         tubes.rows = np.sort(tubes.rows)
 
-    def _arrive(self, chosen: np.ndarray, cause: str) -> None:
+    def _arrive(self, chosen: Any, cause: str) -> None:
         if chosen.any():
             self._note(chosen, cause)
             self._tubes.rows = self._tubes.rows[~chosen]
 
-    def _fail(self, chosen: np.ndarray, cause: str) -> None:
+    def _fail(self, chosen: Any, cause: str) -> None:
         if chosen.any():
             tubes, rows, axes = self._tubes, self._tubes.rows[chosen], self._follower.axes
             self._note(chosen, cause)

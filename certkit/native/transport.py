@@ -1,7 +1,8 @@
 """Carries sets through a program. Each register of a set is polynomial(t) + generators @ e, with |e| <= 1.
 
 The registers share t and e. An input's remainder, over its radius, is a further term of the enclosures. An
-output's coefficients of those terms map the generators, which loses nothing, and its own error becomes one more.
+output's coefficients of those terms map the generators, which loses nothing, and its own error becomes one
+more.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from certkit.graph.compiled.program import Indices, Program
 from certkit.native.adjoint import remainder
 from certkit.native.enclosure import (
     MIDDLE,
-    RADIUS,
     QUADRATIC,
+    RADIUS,
     UP,
     Machine,
     enclose,
@@ -101,9 +102,9 @@ def transport(
 ) -> None:
     """Of the sets in `rows`, with `count` generators in use and room for one more for each of `targets`.
 
-    `carried` are the registers that are read and may have a remainder. The first outputs replace `targets`, and
-    their errors are blamed with these `weights`. `highs` gets a bound on each other output, which is tight
-    where that could make it negative.
+    `carried` are the registers that are read and may have a remainder. The first outputs replace `targets`,
+    and their errors are blamed with these `weights`. `highs` gets a bound on each other output, which is
+    tight where that could make it negative.
     """
     m = machine_of(program, memory, sets.blame.shape[1], len(carried))
     own = Machine(m.code, m.operands, m.numbers, m.memory, m.scratch, m.n, m.terms - len(carried), m.stride)

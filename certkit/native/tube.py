@@ -11,7 +11,8 @@ from certkit.graph.compiled.program import Indices, Program
 from certkit.native.enclosure import UP
 from certkit.native.transport import Sets, transport
 
-# A loop that contracts slowly needs the directions of many old errors. Beyond these, the smaller half is boxed.
+# A loop that contracts slowly needs the directions of many old errors. Beyond these, the smaller half is
+# boxed.
 MOST_GENERATORS = 1024
 _FIRST_GENERATORS = 32
 
@@ -33,7 +34,9 @@ class Tubes:
         sets.generators[:, others, np.arange(len(others))] = sets.radii[:, others] = half[:, others]
         self.rows, self.owners, self._count = np.arange(count), np.arange(count), len(others)
 
-    def run(self, program: Program, memory: Array, carried: Indices, targets: Indices, weights: Array) -> Array:
+    def run(
+        self, program: Program, memory: Array, carried: Indices, targets: Indices, weights: Array
+    ) -> Array:
         """As `transport`, for the rows."""
         if self._count + len(targets) > self.sets.generators.shape[2]:
             self._make_room(len(targets), targets, weights)

@@ -43,7 +43,7 @@ def _read(tracer: Tracer, metadata: Metadata, plant: System, with_v: bool) -> Mo
     shared = output is not None and set(inputs_of(tracer, output)) & set(inputs_of(tracer, "V"))
     argument = wiring.observation_of(plant) if shared and not metadata.wired else wiring.state_of(plant)
     claim = metadata.claim()
-    if claim and len(claim.centre) != plant.x.size:
+    if claim and claim.has_region and len(claim.centre) != plant.x.size:
         raise InputError(
             f"{tracer.path}: its claim is about {len(claim.centre)} states; write the file again"
         )

@@ -119,6 +119,9 @@ def describe(loop: ClosedLoop, obstacle: Obstacle) -> str:
     if obstacle.query.name.endswith("seam") and obstacle.place is not None:
         place = loop.domain.name(obstacle.place)
         return f"the region meets the seam at {place}, and V or the controller is not shown to repeat there"
+    if obstacle.query.name.startswith("boundary:always") and obstacle.place is not None:
+        verb = "fails" if obstacle.witness and is_real(loop, obstacle.witness) else "may fail"
+        return f"always {verb} from {loop.domain.name(obstacle.place)}"
     if obstacle.witness and is_real(loop, obstacle.witness) and condition in _FAILURES:
         return f"{_FAILURES[condition]} at {loop.domain.name(obstacle.witness.point)}"
     doubt = _DOUBTS.get(condition, f"the {condition} condition could not be decided")

@@ -1,4 +1,4 @@
-"""Follows the initial set to a horizon, or into the region: halves what fails, and looks for a start that must."""
+"""Follows the initial set to a horizon, or into the region: halves what fails, and looks for a bad start."""
 
 from __future__ import annotations
 
@@ -15,9 +15,8 @@ from certkit.claims.requirements import initial_set
 from certkit.graph import Array, Node
 from certkit.graph.compiled.lanes import LANES
 from certkit.graph.compiled.program import Indices
-from certkit.native.cell_lookup import MAX_DEPTH
 from certkit.native.follower import Fates, Follower, Starts
-from certkit.query import Progress
+from certkit.query import MAX_DEPTH, Progress
 from certkit.runner import Runner
 from certkit.search.trajectories import Trajectories, period_of, refined
 from certkit.system.domain import uniform
@@ -43,7 +42,10 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class Setback:
-    """Why not all starts arrive. With a `condition`, the trajectory from `point` is confirmed to break that."""
+    """Why not all starts arrive.
+
+    With a `condition`, the trajectory from `point` is confirmed to break that.
+    """
 
     reason: str
     point: Array | None = None
@@ -118,11 +120,18 @@ class Following:
             fates = arrivals.follow(cells, limits, self._runner, np.vstack([probes, probes]))
             self._work_left -= fates.samples.sum() * arrivals.follower.work
             lost = len(cells) + np.flatnonzero(~fates.arrived[len(cells) : len(cells) + len(probes)])
-            if len(lost) and (violation := self._confirmed(self._disturbed(probes[lost - len(cells)]), bounds)):
+            if len(lost) and (
+                violation := self._confirmed(self._disturbed(probes[lost - len(cells)]), bounds)
+            ):
                 return violation
             own = fates.errors[len(cells) + len(probes) :]
             hindered = len(lost) or (len(own) and (own > _FLOW_SHARE * errors).all())
-            if hindered and bounds.flow and bounds.flow.substeps < MOST_SUBSTEPS and not (self._loop.domain.is_disturbed and own.min() > 0.7 * coarser):
+            if (
+                hindered
+                and bounds.flow
+                and bounds.flow.substeps < MOST_SUBSTEPS
+                and not (self._loop.domain.is_disturbed and own.min() > 0.7 * coarser)
+            ):
                 finer = refined(bounds.flow, 2, self._loop.domain.is_disturbed)
                 if "flow" in fates.causes[lost]:  # The simulations missed where the flow is fastest.
                     finer = replace(finer, padding=tuple(4 * each for each in bounds.flow.padding))
@@ -147,9 +156,14 @@ class Following:
         while True:
             shares = (tree.high[cells] - tree.low[cells])[:, axes] / self._widths[axes]
             # A side that is never blamed still gets its turn.
-            scores = blame / np.maximum(blame.max(axis=1, keepdims=True), 1e-300) + shares / shares.max(axis=1)[:, None] / 64
+            scores = (
+                blame / np.maximum(blame.max(axis=1, keepdims=True), 1e-300)
+                + shares / shares.max(axis=1)[:, None] / 64
+            )
             sides, each = np.nan_to_num(scores).argmax(axis=1), np.arange(len(cells))
-            if not ((shares[each, sides] > _THINNEST) & (tree.depths[cells] < min(MAX_DEPTH, 50 * len(axes)))).all():
+            if not (
+                (shares[each, sides] > _THINNEST) & (tree.depths[cells] < min(MAX_DEPTH, 50 * len(axes)))
+            ).all():
                 return False
             blame[each, sides] /= 2
             cells, blame = tree.split(cells, axes[sides]), np.repeat(blame, 2, axis=0)
@@ -176,12 +190,20 @@ class Following:
         solid, inside = box.inner[:, 0] <= box.inner[:, 1], np.clip(points, *box.inner.T)
         low, high = (np.where(solid, inside, end) for end in box.outer.T)
         for factor in (1, 8) if bounds.flow else (1,):
-            flow = bounds.flow and replace(refined(bounds.flow, factor, True), padding=tuple(4 * p for p in bounds.flow.padding))
+            flow = bounds.flow and replace(
+                refined(bounds.flow, factor, True), padding=tuple(4 * p for p in bounds.flow.padding)
+            )
             course = Journey(loop, replace(bounds, flow=flow), start).to_a_violation()
             limits = np.full(len(low), bounds.samples)
-            fates = Follower.of(course, np.zeros(1, int), self._scales).follow(Starts(low, high, limits, limits))
+            fates = Follower.of(course, np.zeros(1, int), self._scales).follow(
+                Starts(low, high, limits, limits)
+            )
             for k in np.flatnonzero(fates.arrived):
-                point, cause, time = self._as_states(0.5 * low + 0.5 * high)[k], fates.causes[k], float(fates.times[k])
+                point, cause, time = (
+                    self._as_states(0.5 * low + 0.5 * high)[k],
+                    fates.causes[k],
+                    float(fates.times[k]),
+                )
                 reason = f"the trajectory from {loop.domain.name(point)} {_CAUSES[cause]} at t = {time:.6g}"
                 return Setback(reason, point, cause, time)
         return None
@@ -189,4 +211,7 @@ class Following:
     def _doubt(self, point: Array, cause: str, time: float | None = None) -> Setback:
         when = "" if time is None or cause == "limit" else f" at t = {time:.6g}"
         what = _CAUSES.get(cause, "meets a pole, a jump or a root of zero")
-        return Setback(f"as far as it can be enclosed, the trajectory from near {self._loop.domain.name(point)} {what}{when}")
+        return Setback(
+            f"as far as it can be enclosed, the trajectory from near {self._loop.domain.name(point)} "
+            f"{what}{when}"
+        )

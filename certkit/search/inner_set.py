@@ -65,8 +65,11 @@ def attempts(finder: LevelFinder, level: float | None) -> Iterator[Attempt]:
                     attempt, claim=narrowed(finder, attempt.claim, stable), least_trap=-math.inf
                 )
             yield attempt
-    elif stable:
-        yield from _Search(finder, level, stable.state, stable).attempts()
+    elif stable or loop.cases:
+        if stable:
+            yield from _Search(finder, level, stable.state, stable).attempts()
+        if loop.cases:  # It may chatter for ever.
+            yield from _Search(finder, level, lowest, None).attempts()
     elif found:
         kind = "unstable" if found[0].slowest_rate < 0 else "at best marginally stable"
         yield Attempt(

@@ -47,13 +47,7 @@ class LevelFinder:
 
     def obstacle(self, query: Query) -> Obstacle | None:
         """None if the query holds."""
-        if self.ledger.has_shown(query):
-            return None
-        falsifier = Falsifier(query)
-        if witness := falsifier.any_violation(falsifier.samples(self.hints)):
-            return Obstacle(query, witness)
-        outcome = self._search(query, query.upper, 0.0)
-        return None if outcome.level >= query.upper else self._explain(query, outcome)
+        return find_obstacle(self.ledger, query, self.hints)
 
     def sampled_limit(self, queries: Sequence[Query]) -> Witness | None:
         """The lowest violation of any of the queries that the falsifier finds."""
@@ -79,9 +73,9 @@ class LevelFinder:
             if level < floor:
                 break
             capped = replace(query, upper=level)
-            outcome = self._search(capped, floor, gap)
+            outcome = _search(self.ledger, capped, floor, gap)
             if outcome.level < level:
-                level, found = outcome.level, self._explain(capped, outcome)
+                level, found = outcome.level, _explain(capped, outcome)
                 # A violation just above says more than a doubt does.
                 nearby = limit and limit.witness and limit.witness.least < level + 50 * gap
                 limit = limit if nearby and not (found.witness or found.timed_out) else found
@@ -141,28 +135,39 @@ class LevelFinder:
         self.best = max(self.best or attempt, attempt, key=lambda each: each.level)
         return attempt
 
-    def _search(self, query: Query, floor: float, gap: float) -> Outcome:
-        outcome = self.ledger.search(query, floor, gap)
-        if not isinstance(self.ledger.backend, NativeBackend) and outcome.level > -math.inf:
-            self._cross_check(replace(query, upper=outcome.level))
-        return outcome
 
-    def _cross_check(self, query: Query) -> None:
-        """Hunts for a violation with the native search, which finds far narrower ones than sampling."""
-        clock = Clock(min(time.monotonic() + _CROSS_CHECK_SECONDS, deadline()))
-        witness = self._explain(query, NativeBackend().search(query, query.upper, 0.0, clock)).witness
-        if witness:
-            raise DisagreementError(
-                f"{self.ledger.backend.name} said that {query.name} holds, but it fails at "
-                f"{witness.point.tolist()}"
-            )
+def find_obstacle(ledger: Ledger, query: Query, hints: Array) -> Obstacle | None:
+    if ledger.has_shown(query):
+        return None
+    falsifier = Falsifier(query)
+    if witness := falsifier.any_violation(falsifier.samples(hints)):
+        return Obstacle(query, witness)
+    outcome = _search(ledger, query, query.upper, 0.0)
+    return None if outcome.level >= query.upper else _explain(query, outcome)
 
-    @staticmethod
-    def _explain(query: Query, outcome: Outcome) -> Obstacle:
-        witness = None
-        if outcome.suspect is not None:
-            falsifier, suspect = Falsifier(query), outcome.suspect[None]
-            with contextlib.suppress(OutOfTimeError):  # The level that was reached still stands.
-                witness = falsifier.lowest_violation(falsifier.around(suspect)) or falsifier.confirm(suspect)
-                witness = witness or falsifier.doubt(outcome.suspect)
-        return Obstacle(query, witness, outcome.suspect, outcome.timed_out)
+
+def _search(ledger: Ledger, query: Query, floor: float, gap: float) -> Outcome:
+    outcome = ledger.search(query, floor, gap)
+    if not isinstance(ledger.backend, NativeBackend) and outcome.level > -math.inf:
+        _cross_check(ledger, replace(query, upper=outcome.level))
+    return outcome
+
+
+def _cross_check(ledger: Ledger, query: Query) -> None:
+    """Hunts for a violation with the native search, which finds far narrower ones than sampling."""
+    clock = Clock(min(time.monotonic() + _CROSS_CHECK_SECONDS, deadline()))
+    witness = _explain(query, NativeBackend().search(query, query.upper, 0.0, clock)).witness
+    if witness:
+        raise DisagreementError(
+            f"{ledger.backend.name} said that {query.name} holds, but it fails at {witness.point.tolist()}"
+        )
+
+
+def _explain(query: Query, outcome: Outcome) -> Obstacle:
+    witness = None
+    if outcome.suspect is not None:
+        falsifier, suspect = Falsifier(query), outcome.suspect[None]
+        with contextlib.suppress(OutOfTimeError):  # The level that was reached still stands.
+            witness = falsifier.lowest_violation(falsifier.around(suspect)) or falsifier.confirm(suspect)
+            witness = witness or falsifier.doubt(outcome.suspect)
+    return Obstacle(query, witness, outcome.suspect, outcome.timed_out)

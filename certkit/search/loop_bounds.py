@@ -30,7 +30,7 @@ def within_bounds(
     """The search's attempts, once the finder's loop has bounds. Where those hold it back, they get finer."""
     loop, errors = finder.loop, None
     if loop.system.rounds:
-        if isinstance(fitted := fit_rounding(finder), str):
+        if isinstance(fitted := fit_rounding(loop), str):
             yield Attempt(fitted)
             return
         errors = fitted

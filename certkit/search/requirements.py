@@ -6,17 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from certkit import graph
 from certkit.claims import Claim, requirements
+from certkit.claims.arrivals import Arrivals
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.graph import Array
+from certkit.native.backend import NativeBackend
 from certkit.native.bounds import Bounds
 from certkit.query import Query
 from certkit.search.attempt import Attempt, Obstacle
+from certkit.search.enlargement import WORK_A_SECOND
 from certkit.search.equilibria import enclose_equilibrium
 from certkit.search.falsifier import Falsifier, Witness
+from certkit.search.following import Following, Setback
 from certkit.search.level_finder import LevelFinder
 
 _REST_MARGIN = 1e-5  # Of the box: more than the enclosure of an equilibrium is wide.
+_ELSEWHERE = 0.05  # In half-widths of the box: an equilibrium this far away is not the one that was meant.
+_FOLLOWING_WORK = 60 * WORK_A_SECOND
 
 
 @dataclass(frozen=True)
@@ -31,15 +38,22 @@ class Shortfall:
     by_trajectory: bool = False
 
 
-def find_shortfall(finder: LevelFinder, attempt: Attempt, level: float | None) -> Shortfall | None:
+def find_shortfall(
+    finder: LevelFinder, attempt: Attempt, level: float | None, arrivals: Arrivals | None
+) -> Shortfall | Setback | None:
+    """An initial set that the region misses is followed into it, if there are `arrivals` to record that."""
     loop, claim = finder.loop, attempt.claim
     assert claim is not None
     if not loop.is_exact:  # What limits the levels may then be the enclosure alone.
         attempt = replace(attempt, ceiling=np.inf, least_trap=-1e300)
     for query in requirements.initial_states(loop, claim):
         if obstacle := finder.obstacle(query):
-            if query.name == "range":
+            if query.condition == "range":
                 return Shortfall(obstacle, obstacle.witness, obstacle.witness is not None)
+            if arrivals:
+                if setback := _not_arriving(finder, arrivals, query):
+                    return setback
+                continue
             ceiling = min(attempt.ceiling, 1e300) if level is None else loop.above(level)
             return Shortfall(obstacle, _violation(replace(query, goal=loop.v - ceiling), obstacle))
     for query in requirements.settling(loop, claim):
@@ -52,6 +66,27 @@ def find_shortfall(finder: LevelFinder, attempt: Attempt, level: float | None) -
                 obstacle, _violation(trapped, obstacle) if claim.final_level is not None else None
             )
     return None
+
+
+def _not_arriving(finder: LevelFinder, arrivals: Arrivals, inside: Query) -> Setback | None:
+    loop, ledger = finder.loop, finder.ledger
+    assert isinstance(ledger.backend, NativeBackend)
+    excess = graph.substitute([inside.goal], {arrivals.start: loop.x})[0] if arrivals.start else inside.goal
+    following = Following(arrivals, ledger.backend.runner, ledger.clock.report, excess, _FOLLOWING_WORK)
+    for start in () if arrivals.start or loop.domain.is_disturbed else following.trajectories.points[:16, 0]:
+        low, high = enclose_equilibrium(loop, start) or (None, None)
+        if low is not None and high is not None and ([low, -high] >= inside.box.inner.T * [[1], [-1]]).all():
+            rest = 0.5 * low + 0.5 * high
+            if Bounds(loop.variables, [inside.goal])(low[None], high[None]).low[0, 0] > 0 and (
+                loop.domain.distance(rest[: loop.n], loop.system.equilibrium_state) > _ELSEWHERE
+            ):
+                return Setback(
+                    f"the initial set holds another equilibrium, at {loop.domain.name(rest)}", rest, "initial"
+                )
+    try:
+        return following.run()
+    finally:
+        ledger.boxes += arrivals.followed
 
 
 def _is_unavoidable(loop: LyapunovLoop, claim: Claim, rest: Witness) -> bool:

@@ -30,8 +30,9 @@ class Endings:
 class Rollouts:
     """Follows the closed loop until `target` is positive or the state leaves `bounds`, by default the box.
 
-    In continuous time each RK4 step is as long as the state's speed and `fastest_rate`, the size of the
-    loop's fastest pole, allow. The controller may read the variables in `weights`.
+    Breaking `always` counts as leaving. In continuous time each RK4 step is as long as the state's speed and
+    `fastest_rate`, the size of the loop's fastest pole, allow. The controller may read the variables in
+    `weights`.
     """
 
     def __init__(
@@ -45,14 +46,20 @@ class Rollouts:
         bounds: Array | None = None,
     ) -> None:
         x, variables, bounds = loop.x, loop.variables, loop.domain.ranges if bounds is None else bounds
+        can_leave = np.isfinite(loop.system.domain.limits[:, 0])
         following, length = loop.step(1 / (_STEPS_A_TIME_CONSTANT * fastest_rate + loop.speed * (1 / _ARC)))
-        outside = graph.total(graph.relu(bounds[:, 0] - x) + graph.relu(x - bounds[:, 1]))
+        outside = graph.dot(can_leave, graph.relu(bounds[:, 0] - x) + graph.relu(x - bounds[:, 1]))
+        for clause in () if loop.system.require.horizon else loop.system.require.always:
+            outside += graph.relu(loop.required(clause.least_excess, x))
         (ends,) = graph.substitute([outside + graph.relu(target)], {x: following})
         integral = graph.variable("integral", 1)
         outputs = [following, *variables[1:], integral + length * integrand, ends]
         self._step = Function([*variables, integral], outputs, weights)
         self._ending = Function(variables, [target, outside])
         self._states = x.size
+
+    def has_arrived(self, points: Array) -> np.ndarray:
+        return self._ending(points)[:, 0] > 0
 
     def __call__(self, weights: Weights, points: Array, steps: int) -> Endings:
         self._step.update(weights)

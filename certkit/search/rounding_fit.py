@@ -11,8 +11,8 @@ from certkit.embedded.error_analysis import ErrorAnalysis
 from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds
-from certkit.search.level_finder import LevelFinder
 from certkit.system.domain import Domain, uniform
+from certkit.system.loop import ClosedLoop
 
 _SAMPLES = 4096
 _HEADROOM = 1.05  # For the checker, whose enclosures are other ones.
@@ -23,12 +23,12 @@ _NEAR, _NOTICEABLE, _FAR_OFF = 1.03, 8e-5, 8.0
 _SHARE_SPLIT = 0.25  # Of the boxes, in one round.
 
 
-def fit_rounding(finder: LevelFinder) -> tuple[float, ...] | str:
+def fit_rounding(loop: ClosedLoop) -> tuple[float, ...] | str:
     """For `LoopBounds.rounding`, or why there are none."""
-    loop, system = finder.loop, finder.loop.system
+    system = loop.system
     assert loop.controller
     ranges = [*np.ptp(system.input_box, axis=1), *loop.domain.widths[system.dynamics.size : system.shown]]
-    return fit_errors(loop.domain, rounding.analysis_of(system, loop.controller), ranges)
+    return fit_errors(system.domain, rounding.analysis_of(system, loop.controller), ranges)
 
 
 def fit_errors(domain: Domain, analysis: ErrorAnalysis, ranges: ArrayLike = 0.0) -> tuple[float, ...] | str:

@@ -50,14 +50,19 @@ class Trajectories:
         times = np.broadcast_to(float(self.period) * np.arange(samples)[:, None], (count, samples, 1))
         applied = {loop.system.u: loop.parts.applied} if loop.parts.applied else {}
         function = Function([*loop.variables, TIME], graph.substitute([output], applied))
-        return function(np.dstack([self.points, times]).reshape(count * samples, -1)).reshape(count, samples, -1)
+        return function(np.dstack([self.points, times]).reshape(count * samples, -1)).reshape(
+            count, samples, -1
+        )
 
     def end_where(self, arrived: np.ndarray) -> None:
         """Nothing counts after the first sample at which a trajectory has arrived."""
         self.counts[:, 1:] &= ~np.logical_or.accumulate(arrived, axis=1)[:, :-1]
 
     def margins(self) -> Array:
-        """For each start, the most by which it breaks a requirement at a sample. Below zero, it breaks none."""
+        """For each start, the most by which it breaks a requirement at a sample.
+
+        Below zero, it breaks none.
+        """
         asked, domain, samples = self.loop.system.require, self.loop.domain, self.points.shape[1]
         states, (low, high) = self.points[..., : domain.n], domain.limits.T
         worst = (np.maximum(low - states, states - high) / domain.widths).max(axis=2)
@@ -82,7 +87,10 @@ class Trajectories:
         return np.where(spreads > 0, spreads, 1.0)
 
     def bounds(self, allowed: Array) -> JourneyBounds | None:
-        """With a flow that adds about this much error to each state in a sample. None if it has no enclosure."""
+        """With a flow that adds about this much error to each state in a sample.
+
+        None if it has no enclosure.
+        """
         loop, plain = self.loop, JourneyBounds(self.period, self.points.shape[1] - 1)
         if not (orders := loop.time.flow_orders(loop.parts)):
             return plain
@@ -92,8 +100,12 @@ class Trajectories:
             return None
         extremes = rows[np.append(rows.argmin(axis=0), rows.argmax(axis=0))]
         rows = np.vstack([extremes, rows[np.random.default_rng(0).integers(len(rows), size=_PADDING_POINTS)]])
-        first = math.ceil(2 * loop.system.stiffness * loop.time.period) if loop.time.period else _STEPS_A_PERIOD
-        coarse = FlowBounds(order, int(np.clip(first, 1, MOST_SUBSTEPS)), tuple((1e-12 * widths[:size]).tolist()))
+        first = (
+            math.ceil(2 * loop.system.stiffness * loop.time.period) if loop.time.period else _STEPS_A_PERIOD
+        )
+        coarse = FlowBounds(
+            order, int(np.clip(first, 1, MOST_SUBSTEPS)), tuple((1e-12 * widths[:size]).tolist())
+        )
         journey = Journey(loop, replace(plain, flow=coarse))
         found = Bounds([*loop.variables, *journey.held], journey.motion.strays)(rows, rows)
         if not (defined := np.isfinite(found.high).all(axis=1)).any():

@@ -142,7 +142,7 @@ def _model(file: CertificateFile, stored_claim: Any, origin: str) -> Model:
     if (file.states, file.inputs) != (system.model_input_names, system.input_names):
         raise InputError(f"{origin}: its state or input names are not its system's, in order; {REMEDY}")
     claim = records.claim_from_json(stored_claim, origin) if file.claim else None
-    if claim and len(claim.centre) != len(system.states):
+    if claim and claim.has_region and len(claim.centre) != len(system.states):
         raise InputError(f"{origin}: the claim's equilibrium needs one entry for each state; {REMEDY}")
     controller = certificate = None
     if file.controller:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeAlias, TypeVar
 
@@ -12,11 +13,13 @@ from pydantic import Discriminator, Field, Tag, ValidationError
 from certkit.claims import CLAIMS, Claim
 from certkit.claims.proof import LocalArgument, Proof, Trim
 from certkit.errors import InputError
+from certkit.store.cells_record import CellsRecord, cells_from_record, cells_to_json
 from certkit.store.record import REMEDY, Record
 from certkit.store.subdivision_record import SubdivisionRecord, subdivision_to_json, subdivisions_from_records
 from certkit.store.whole import Whole
+from certkit.system.require_table import MAX_SAMPLES
 from certkit.system.terms import MAX_DIMENSION
-from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, LoopBounds
+from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, JourneyBounds, LoopBounds
 
 MAX_MONOMIALS = 100_000
 MAX_KEYS = 2_000  # Of an object. No claim has so many conditions.
@@ -33,12 +36,13 @@ class ClaimRecord(Record):
     """Every trajectory from {x in the box : V(x) <= level} stays there and does what `kind` says."""
 
     kind: Literal[tuple(CLAIMS.classes)]  # type: ignore[valid-type]
-    level: float
-    equilibrium: ByAxis[float] = Field(description="The centre of the target.")
-    trapping_level: float
+    level: float | None = Field(description="Null, as are the next two, in a claim about a horizon.")
+    equilibrium: ByAxis[float] | None = Field(description="The centre of the target.")
+    trapping_level: float | None
     eps: ByAxis[Positive] | None = Field(None, description="The ball's semi-axes.")
     equilibrium_enclosure: ByAxis[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = None
     final_ellipsoid: ByAxis[ByAxis[float]] | None = Field(None, description="Its matrix, about the centre.")
+    cells: CellsRecord | None = None
 
 
 AnySubdivision = Annotated[
@@ -53,6 +57,14 @@ class FlowRecord(Record):
     order: Whole[Annotated[int, Field(ge=1, le=4)]]
     substeps: Whole[Annotated[int, Field(ge=1, le=MOST_SUBSTEPS)]]
     padding: list[Positive] = Field(max_length=MAX_DIMENSION * (MAX_DIMENSION + 1), fail_fast=True)
+
+
+class JourneyRecord(Record):
+    """How boxes were followed: the time between two samples, and the most samples that one took."""
+
+    period: str = Field(pattern=r"^[1-9][0-9]{0,400}(/[1-9][0-9]{0,400})?$")
+    samples: Whole[Annotated[int, Field(ge=0, le=MAX_SAMPLES)]]
+    flow: FlowRecord | None = None
 
 
 class TrimRecord(Record):
@@ -88,6 +100,7 @@ class ProofRecord(Record):
         None, description="Of each input, then each entry of the memory."
     )
     subdivisions: dict[str, AnySubdivision] = Field(description="By condition. In format 1, only its tree.")
+    journeys: dict[Literal["initial", "cells"], JourneyRecord] = Field(default_factory=dict)
 
 
 _CLASSES: dict[type, Any] = {FlowRecord: FlowBounds, TrimRecord: Trim, LocalRecord: LocalArgument}
@@ -130,6 +143,8 @@ def validated(record: type[AnyRecord], data: Any, origin: str) -> AnyRecord:
 
 
 def claim_to_json(claim: Claim) -> dict[str, Any]:
+    if not claim.has_region:
+        return {"kind": claim.kind, **dict.fromkeys(["level", "equilibrium", "trapping_level"])}
     return _plain(
         {
             "kind": claim.kind,
@@ -139,6 +154,7 @@ def claim_to_json(claim: Claim) -> dict[str, Any]:
             "eps": claim.eps,
             "equilibrium_enclosure": claim.enclosure,
             "final_ellipsoid": claim.final_ellipsoid,
+            **({"cells": cells_to_json(claim.cells)} if claim.cells else {}),
         }
     )
 
@@ -146,26 +162,34 @@ def claim_to_json(claim: Claim) -> dict[str, Any]:
 def claim_from_json(data: Any, origin: str = "the stored claim") -> Claim:
     record = validated(ClaimRecord, data, origin)
     eps, enclosure, final = record.eps, record.equilibrium_enclosure, record.final_ellipsoid
+    kind: Any = CLAIMS[record.kind]
+    if not kind.has_region and all(value is None for name, value in record if name != "kind"):
+        return kind()
+    if not kind.has_region or record.equilibrium is None or None in (record.level, record.trapping_level):
+        raise InputError(f"{origin}: the claim's fields are not those of its kind; {REMEDY}")
     if any(
         part is not None and len(part) != len(record.equilibrium)
         for part in (eps, enclosure, final, *(final or ()))
     ):
         raise InputError(f"{origin}: the claim's vectors differ in length; {REMEDY}")
-    return CLAIMS[record.kind](
+    return kind(
         record.level,
         record.trapping_level,
         *map(_built, (record.equilibrium, eps, enclosure, final)),
+        record.cells and cells_from_record(record.cells, len(record.equilibrium), origin),
     )
 
 
 def proof_to_json(proof: Proof) -> dict[str, Any]:
     """Large trees are only named: `write_side_files` stores them."""
+    journeys = {name: asdict(each) | {"period": str(each.period)} for name, each in proof.journeys.items()}
     return _plain(
         {
             "backend": proof.backend,
             "local": proof.local and asdict(proof.local),
             **asdict(proof.bounds),
             "subdivisions": {name: subdivision_to_json(each) for name, each in proof.subdivisions.items()},
+            **({"journeys": journeys} if journeys else {}),
         }
     )
 
@@ -175,7 +199,11 @@ def proof_from_json(data: Any, origin: str = "the stored proof", folder: Path = 
     record = validated(ProofRecord, data, origin)
     subdivisions = subdivisions_from_records(record.subdivisions, folder, origin)
     bounds = LoopBounds(_built(record.flow), _built(record.rounding))
-    return Proof(record.backend, subdivisions, _built(record.local), bounds)
+    journeys: dict[str, JourneyBounds] = {
+        name: JourneyBounds(Fraction(each.period), each.samples, _built(each.flow))
+        for name, each in record.journeys.items()
+    }
+    return Proof(record.backend, subdivisions, _built(record.local), bounds, journeys)
 
 
 def _built(value: Any) -> Any:

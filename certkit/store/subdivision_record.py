@@ -121,8 +121,8 @@ def subdivisions_from_records(
     for name, record in records.items():
         what = f"{origin}: the subdivision {name[:40]!r}"
         if isinstance(record, str):
-            packed = (_decoded(record, what),)
-            found[name] = Subdivision(packed, sum(map(len, _inflated(packed, room, what))))
+            packed = (decoded(record, what),)
+            found[name] = Subdivision(packed, sum(map(len, inflated(packed, room, what))))
             room -= found[name].boxes
         else:
             found[name] = _subdivision(record, folder, what)
@@ -137,12 +137,12 @@ def _subdivision(record: SubdivisionRecord, folder: Path, what: str) -> Subdivis
         frame = Frame(tuple(stored.axes), tuple(stored.origin), tuple(map(tuple, stored.matrix)))
     if record.sha256:
         return Subdivision(SideFile(folder, record.sha256), record.boxes, frame, record.method)
-    if record.boxes > _MOST_BOXES_A_BYTE * len(data := _decoded(record.tree or "", what)):
+    if record.boxes > _MOST_BOXES_A_BYTE * len(data := decoded(record.tree or "", what)):
         raise InputError(f"{what} counts more boxes than its tree can hold; {REMEDY}")
     return Subdivision((data,), record.boxes, frame, record.method)
 
 
-def _decoded(text: str, what: str) -> bytes:
+def decoded(text: str, what: str) -> bytes:
     try:
         return base64.b64decode(text, validate=True)
     except ValueError:
@@ -152,14 +152,14 @@ def _decoded(text: str, what: str) -> bytes:
 def unpacked(subdivision: Subdivision, what: str) -> Iterator[bytes]:
     """Its tree, in short pieces."""
     count = 0
-    for piece in _inflated(subdivision.packed, subdivision.boxes, what):
+    for piece in inflated(subdivision.packed, subdivision.boxes, what):
         count += len(piece)
         yield piece
     if count < subdivision.boxes:
         raise DamagedError(f"{what} has a hole: it has fewer boxes than it counts; {REMEDY}")
 
 
-def _inflated(packed: Iterable[bytes], most: int, what: str) -> Iterator[bytes]:
+def inflated(packed: Iterable[bytes], most: int, what: str) -> Iterator[bytes]:
     inflater, room = zlib.decompressobj(), most
     for data in (each[k : k + _PIECE] for each in packed for k in range(0, len(each), _PIECE)):
         try:

@@ -10,9 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from functools import reduce
 
 from certkit import graph
 from certkit.clause import Clause, Moment, Window

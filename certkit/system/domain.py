@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from certkit.query import Box
 
 # Uncertain values are drawn from a range this many times as wide, and clipped: the worst lie at the ends.
 _OVERDRAW, _MEASURED_OVERDRAW = 9.0, 1.4
+_ROUNDER = 1.5 * 2.0**52  # Adding this and taking it away again rounds a double to a whole number.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class Domain:
         self.periodic = tuple(k for k, axis in enumerate(states) if axis.periodic)
 
     @property
+    def periods(self) -> dict[int, Node]:
+        return {k: self.states[k].period for k in self.periodic}
+
+    @property
     def room(self) -> float:
         """A distance that is nothing to the box, and much to its rounding."""
         return 1e-9 * float(self.widths.min())
@@ -106,12 +111,8 @@ class Domain:
         return self._within_a_turn(states, self.ranges[:, 0])
 
     def wrapped(self, state: Node, others: Sequence[int] = ()) -> Node:
-        """`wrap` as a graph for simulations, for these `others` too, and for a few turns at most."""
-        turning = np.isin(range(self.n), [*self.periodic, *others])
-        for _ in range(2 * bool(turning.any())):
-            beyond = graph.where(state - self.ranges[:, 1], 1, 0) - graph.where(self.ranges[:, 0] - state, 1, 0)
-            state -= beyond * (self.widths * turning)
-        return state
+        """`wrap` as a graph, for these `others` too. It is for simulations, and is no use to a proof."""
+        return within_half_a_turn(state, self.middle, {k: self.widths[k] for k in (*self.periodic, *others)})
 
     def difference(self, states: Array, other: Array | float) -> Array:
         """The shorter way round."""
@@ -228,6 +229,15 @@ class Domain:
     def with_nominal(self, states: Array) -> Array:
         values = np.ravel(graph.evaluate([axis.nominal for axis in self.uncertain]))
         return np.hstack([states, np.tile(values, (len(states), 1))])
+
+
+def within_half_a_turn(state: Node, centre: Array, periods: Mapping[int, float]) -> Node:
+    """Less whole periods in these entries, by the rounding of doubles."""
+    if not periods:
+        return state
+    lengths = np.array([periods.get(k, 0.0) for k in range(state.size)])
+    turns = (state - centre[: state.size]) * np.divide(1, lengths, out=0 * lengths, where=lengths > 0)
+    return state - lengths * ((turns + _ROUNDER) - _ROUNDER)
 
 
 def uniform(ranges: Array, count: int, rng: np.random.Generator) -> Array:

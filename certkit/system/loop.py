@@ -144,7 +144,7 @@ class ClosedLoop:
             for side, name in enumerate(("low", "high")):
                 yield f"{index}:{name} seam", self.domain.face(index, side), graph.constant(1.0)
         yield from self.crossings(np.flatnonzero(np.isfinite(self.domain.limits[:, 0])).tolist(), surely)
-        for number, clause in enumerate(self.system.require.always):
+        for number, clause in enumerate(() if self.system.require.horizon else self.system.require.always):
             on_the_way = [self.required(clause.least_excess, way) for way in self.motion.ways or [self.x]]
             yield f"always:{number}", self.domain.box, graph.negative_if_all_are(on_the_way, _ALWAYS_ROOM)
 

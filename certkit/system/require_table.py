@@ -6,10 +6,10 @@ import copy
 from fractions import Fraction
 
 from certkit import graph
+from certkit.clause import Clause
 from certkit.errors import InputError
 from certkit.system import tables
 from certkit.system.conditions import TIME, parse_condition
-from certkit.clause import Clause
 from certkit.system.domain import Axis, Domain
 from certkit.system.expression import parse_expression
 from certkit.system.periodicity import repeats

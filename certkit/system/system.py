@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certkit import graph
+from certkit.clause import Clause
 from certkit.errors import InputError
 from certkit.graph import Array, Node
-from certkit.clause import Clause
 from certkit.system.domain import Axis, Domain, Uncertain, rounded_ranges, uniform
 from certkit.system.time import TimeModel
 from certkit.system.time.continuous import Continuous

@@ -138,7 +138,7 @@ class Require(Table):
     settle: dict[str, Expression] = {}
     always: ConditionText | None = None
     horizon: Expression | None = None
-    at_the_horizon: ConditionText | None = Field(None, alias="finally")
+    at_the_horizon: ConditionText | None = Field(default=None, alias="finally")
 
 
 class Time(Table):

@@ -23,6 +23,7 @@ from certkit.system.load import load_system
 from certkit.system.system import System
 from certkit.training.loop import Cegar, Run, RunOptions
 from certkit.training.plugins import find_trainer, make_settings, with_family
+from certkit.training.trainer import Round, Settings, Trainer
 
 if TYPE_CHECKING:
     import torch
@@ -70,6 +71,8 @@ def certify(
     with Cegar(model.system, RunOptions.of(options)) as cegar, np.errstate(all="ignore"):
         kind: Any = find_trainer("frozen")
         chosen = make_settings(kind, model.system, None, with_family(settings, certificate))
+        if model.system.require.horizon:
+            return _over_the_horizon(model, cegar, certificate or settings)
         with contextlib.suppress(OutOfTimeError):
             settling = find_settling(model.loop)
         reason = _nothing_to_prove(settling, cegar.semi_axes) if settling else "time ran out; raise --timeout"
@@ -87,6 +90,23 @@ def certify(
                 run = replace(run, result=replace(run.result, model=model))
     return Certification(
         run.result, run.history, run.ending, run.folder, time.monotonic() - cegar.started, settling, basin
+    )
+
+
+def _over_the_horizon(model: Model, cegar: Cegar, choices: object) -> Certification:
+    class AsItIs(Trainer):
+        def describe(self) -> str:
+            return "the policy is unchanged, and needs no V"
+
+        def propose(self, round: Round) -> Model:
+            return model
+
+    if choices or cegar.options.resume:
+        raise InputError(
+            "a horizon is decided in one go, with no V; leave out --certificate, --set and --resume"
+        )
+    return Certification(
+        **vars(cegar.run(lambda: AsItIs(model.system, Settings()))), settling=None, basin=None
     )
 
 
@@ -114,6 +134,8 @@ def _nothing_to_prove(settling: Settling, semi_axes: np.ndarray | None) -> str |
         offset = settling.stable.state - settling.loop.system.equilibrium_state
         if semi_axes is not None and np.sum((offset / semi_axes) ** 2) >= 1:
             return f"{settling.notice}, which is outside the ball; raise --eps, or leave it out"
+        return None
+    if settling.chatter is not None:
         return None
     if settling.nearby == "leave the box":
         return f"{settling.notice}; check the policy, its [policy] table and the [equilibrium]"

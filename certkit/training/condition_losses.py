@@ -58,6 +58,8 @@ class ConditionLosses:
         outward = (reduce(graph.maximum, reached) - 1) / loop.speed
         leaves = graph.clip(2 + 2 / _INWARD_MARGIN * outward, 0, 2)
         leaves += _OUTWARD_SLOPE * graph.tanh(_OUTWARD_SLOPE * graph.relu(outward))
+        if loop.seams:  # The region must stay clear of those, whichever way the loop moves.
+            leaves += 2 * graph.total(graph.take(self._normal, loop.seams) ** 2)
         losses, self._frozen = [decrease, leaves * (_SLACK * self._share - above)], None
         if weights.keys().isdisjoint(graph.topological([loop.evolution])):
             # A frozen loop is evaluated once a point, not at every step: its policy may be large.

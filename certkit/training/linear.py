@@ -40,8 +40,10 @@ class Regulator:
     @property
     def controller(self) -> Node:
         """Not yet clipped."""
-        system = self.system
-        return system.rest_input - graph.matmul(self.gain, system.x - system.rest_state)
+        return self.of_offset(self.system.x - self.system.rest_state)
+
+    def of_offset(self, offset: Node) -> Node:
+        return self.system.rest_input - graph.matmul(self.gain, offset)
 
     @property
     def model(self) -> Model:

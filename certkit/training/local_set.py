@@ -10,9 +10,9 @@ from certkit import graph
 from certkit.certificate.blend import Blend
 from certkit.certificate.family import Coordinates
 from certkit.evaluation.basin import Basin, simulate_basin
-from certkit.search.rollouts import steps_a_time_constant
 from certkit.graph import Array, Node
 from certkit.search.equilibria import Equilibrium
+from certkit.search.rollouts import steps_a_time_constant
 from certkit.system.loop import ClosedLoop
 from certkit.training.ellipsoid_estimate import EllipsoidEstimator
 
@@ -55,7 +55,9 @@ class LocalSet:
         level = min(share * band.level, max(most, _FLOORS_A_LEVEL * band.floor) or np.inf)
         if not level > band.floor:
             return None
-        blend = Blend(loop.x, equilibrium.state, matrix, level, beta, loop.domain.shift)
+        blend = Blend(
+            loop.x, equilibrium.state, matrix, level, beta, loop.domain.shift, loop.system.domain.periods
+        )
         return cls(blend, band.floor, matrix / band.level, equilibrium.slowest_rate, equilibrium.fastest_rate)
 
     @property
@@ -70,7 +72,7 @@ class LocalSet:
 
     @property
     def whitened(self) -> Node:
-        return graph.matmul(np.linalg.cholesky(self.largest).T, self.blend.offset)
+        return graph.matmul(np.linalg.cholesky(self.largest).T, self.blend.linear_offset)
 
     def basin(self, loop: ClosedLoop) -> Basin:
         return simulate_basin(
@@ -85,12 +87,16 @@ class LocalSet:
 
     def coordinates(self, loop: ClosedLoop, scaled: Node | None = None) -> Coordinates:
         """The features are `scaled`, by default the state in half-widths, the same at the scale of this set,
-        the measured parameters, and the sine and cosine of any angle of the dynamics that makes more than a
-        turn in the box."""
+        the measured parameters, and the sine and cosine of any periodic state, and of any angle of the
+        dynamics
+        that makes more than a turn in the box."""
         system, domain, blend, offset = loop.system, loop.domain, self.blend, self.blend.offset
         local = graph.matmul(_LOCAL_GAIN * np.linalg.cholesky(blend.matrix / blend.level).T, offset)
+        plain = [k for k in range(loop.n) if k not in blend.periods]
         parts = [
-            scaled or (loop.x - domain.middle) * (1 / domain.half_widths),
+            *[scaled or graph.take((loop.x - domain.middle) * (1 / domain.half_widths), plain or [0])]
+            * bool(scaled or plain),
+            *(wave(angle) for angle in blend.angles.values() for wave in (graph.sin, graph.cos)),
             graph.tanh(local),
             *domain.scaled_measured,
         ]

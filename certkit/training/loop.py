@@ -14,17 +14,18 @@ from typing import Any, Literal
 import numpy as np
 
 from certkit import graph
-from certkit.clock import OutOfTimeError, check_time, time_left, until
+from certkit.clock import OutOfTimeError, check_time, deadline, time_left, until
 from certkit.errors import InputError, require_callable, require_count, require_type
 from certkit.files import PathLike
 from certkit.load import load_model
 from certkit.model import Model
 from certkit.native.warm_up import warm_up
 from certkit.query import Progress
+from certkit.reachability import enlarge
 from certkit.result import Result, Status
 from certkit.search.counterexample_store import CounterexampleStore, StoredCounterexample
 from certkit.system.load import load_system
-from certkit.system.system import System
+from certkit.system.system import Requirements, System
 from certkit.training.folder import Checkpoint, RunFolder, RunRecord
 from certkit.training.history import RoundRecord, best_round, has_stalled
 from certkit.training.plugins import find_trainer, make_settings, with_family
@@ -32,7 +33,7 @@ from certkit.training.screening import limiting_state
 from certkit.training.trainer import Round, Trainer
 from certkit.verification import DEFAULT_TIMEOUT, find_backend, require_timeout, semi_axes_of, verify
 
-_FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level", "boxes"}
+_FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level", "boxes", "enlarge"}
 _LONG_PROOF = 500_000  # Boxes.
 _WHOLE_BOX = 0.9999  # Of its volume: more than a proved bound can reach is not asked for.
 
@@ -188,6 +189,7 @@ class Cegar(ExitStack):
             self._start(make_trainer())
             while ending is None:
                 ending = self._reason_to_stop() or self._round(len(self.history) + 1)
+            self._enlarge()
         except OutOfTimeError:
             ending = "timeout"
         except KeyboardInterrupt:
@@ -197,6 +199,18 @@ class Cegar(ExitStack):
         result = self.best or self._nothing(ending)
         folder = self.folder.path if self.folder else None
         return Run(result, tuple(self.history), ending, folder, time.monotonic() - self.started)
+
+    def _enlarge(self) -> None:
+        if self.best and self.trainer.settings.enlarge:
+            larger = enlarge(
+                self.best,
+                deadline() if self.options.timeout else time.monotonic() + DEFAULT_TIMEOUT,
+                self._report_proof,
+            )
+            if self.folder and larger is not self.best:
+                with until(math.inf):
+                    self.folder.save(self.folder.load(), larger)
+            self.best = larger
 
     def _start(self, trainer: Trainer) -> None:
         self.trainer, options, folder = trainer, self.options, self.folder
@@ -237,7 +251,11 @@ class Cegar(ExitStack):
 
     def _reason_to_stop(self) -> Ending | None:
         settings, best = self.trainer.settings, self.best
-        if self.history and best and best.model.certificate is None:
+        if (
+            self.history
+            and best
+            and (best.model.certificate is None or (best.claim and not best.claim.has_region))
+        ):
             return "finished"
         converges = best and best.proved and best.claim and best.claim.final_level is None
         if (
@@ -261,6 +279,8 @@ class Cegar(ExitStack):
             self.progress(TrainingProgress(number, "training", tuple(self.history), step, steps, losses))
 
         def prove(model: Model) -> Result:
+            if model.system.require.horizon:  # A trainer asks for a level.
+                model = replace(model, system=replace(model.system, require=Requirements()))
             if (result := self._verify(model)).timed_out:
                 raise OutOfTimeError
             return result
@@ -317,7 +337,7 @@ class Cegar(ExitStack):
         )
 
     def _prove(self, model: Model) -> Result:
-        if model.certificate is None:
+        if model.certificate is None and model.system.require.horizon is None:
             reason = "this trainer makes no certificate, so nothing is proved; try `certkit certify`"
             return Result(model, Status.UNKNOWN, reason, self.options.backend)
         result = self._verify(model, eps=self.options.eps, counterexamples=self.store.states)

@@ -11,8 +11,8 @@ import numpy as np
 from certkit import graph
 from certkit.certificate.network import Weights
 from certkit.certificate.quadratic import Quadratic
-from certkit.search.rollouts import Rollouts
 from certkit.graph import Array, Node
+from certkit.search.rollouts import Rollouts
 from certkit.system.loop import ClosedLoop
 from certkit.training.condition_losses import LEVEL, ConditionLosses
 from certkit.training.least_squares import Batch, Residual

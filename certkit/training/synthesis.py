@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from certkit import graph
-from certkit.certificate import Family
+from certkit.certificate import Certificate, Family
 from certkit.certificate.network import Weights
 from certkit.certificate.quadratic import Quadratic
+from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.errors import InputError
 from certkit.evaluation.basin import Basin
 from certkit.graph import Array, Node
@@ -79,12 +80,15 @@ class Synthesis:
         tuning: Tuning,
         basin: Callable[[], Basin | None] | None = None,
     ) -> None:
-        self._loop = loop = ClosedLoop(system, policy.controller)
+        loop = ClosedLoop(system, policy.controller)
         around, scaled = basin() if basin and family.is_zubov else None, None
         if around:  # It may be thin and oblique.
             whitening = _BASIN_SCALE * np.linalg.inv(np.linalg.cholesky(around.covariance))
             scaled = graph.matmul(whitening, local.blend.offset)
         self.family = shape = family(local.coordinates(loop, scaled), tuning.hidden or family.default_hidden)
+        self._loop = loop = LyapunovLoop(
+            system, policy.controller, Certificate(shape.value)
+        )  # V may not repeat.
         self._policy, self._tuning, self._passes = policy, tuning, 0
         require_few_weights(sum(node.size for node in (*shape.variables, *policy.variables)))
         self.weights = self._initial(np.random.default_rng(0))

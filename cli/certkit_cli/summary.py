@@ -44,11 +44,11 @@ def summarise(result: Result, written: Sequence[Path] = (), extra: Sequence[tupl
         statement = state_claim(result.model.loop, claim, result.proved)
         lines += [f"This much is proved: {claim.kind}"] * (not result.proved) + [statement.sentence]
         rows += [*statement.terms.items(), *_measures(result)]
-    elif result.status == "refuted":
+    elif result.status == "refuted" and not result.trajectory_fails:
         lines.append("This certificate fails; that does not show the system to be unstable.")
-    if result.proved:
+    if result.proved and result.level is not None:
         rows.append(("limit", reason))
-    if example := result.counterexample:
+    if (example := result.counterexample) and example.time is None:
         value = "" if result.level_upper is None else f", where V is about {result.level_upper:.9g}"
         place = system.domain.name((*example.state, *example.uncertain))
         place = "that state" if place in reason else place

@@ -140,7 +140,9 @@ class TrainingDisplay(ProgressDisplay):
             last = event.history[-1]
             found = (
                 f"level {last.level!r}, volume about {last.volume:.5g}"
-                if last.claim
+                if last.level is not None
+                else last.status
+                if last.status != "unknown"
                 else "nothing proved"
                 if last.boxes or not any(each.claim for each in event.history)
                 else "no better than the best"

@@ -23,6 +23,7 @@ from certkit_cli.summary import report
     "--level", type=options.Number(positive=False), metavar="C", help="Prove V <= C, not the largest level."
 )
 @options.eps
+@click.option("--enlarge", is_flag=True, help="Add the cells from which trajectories reach that region.")
 @options.backend
 @options.counterexamples
 @options.timeout
@@ -44,6 +45,7 @@ def command(
     lyapunov: str | None,
     level: float | None,
     eps: float | dict[str, float] | None,
+    enlarge: bool,
     backend: str,
     counterexamples: Path | None,
     timeout: float,
@@ -59,6 +61,8 @@ def command(
 
     MODEL is an ONNX file with the outputs u and V, or a certificate in JSON. A file that certkit wrote holds
     its system; any other needs --system. A stored claim is never trusted.
+
+    If the system has a horizon under [require], that is decided instead, and MODEL needs no V.
 
     Leave MODEL out if the system has no inputs, or a formula for them under [policy].
     """
@@ -92,6 +96,7 @@ def command(
                 checkpoints=folder,
                 resume=resume,
                 scheduler=scheduler,
+                enlarge=enlarge,
             )
         finally:
             if (result is None or result.timed_out) and folder and _saved_since(folder, started):

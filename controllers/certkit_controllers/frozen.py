@@ -72,12 +72,13 @@ class FrozenPolicy(Trainer):
         ball: Array | None = None,
     ) -> None:
         super().__init__(system, settings)
-        self.settling, self._ball = settling or find_settling(Model.of_formulas(system).loop), ball
-        if not (self.settling.stable or ball is not None):
+        self.settling = settling or find_settling(Model.of_formulas(system).loop)
+        self._ball = self.settling.chatter if ball is None else np.diag(ball**-2)
+        if not (self.settling.stable or self._ball is not None):
             raise InputError(f"{self.settling.notice}; try `certkit certify --eps`")
         self._loop, self._matrix = self.settling.loop, np.empty(0)
         self._report: Report = lambda *_: None
-        network = "warped" if self._loop.n > 2 else "blended" if ball is None else "zubov"
+        network = "warped" if self._loop.n > 2 else "blended" if self._ball is None else "zubov"
         tuned = settings.hidden or settings.steps or settings.margin
         self._kind = settings.certificate or (
             "quadratic" if self.settling.is_too_stiff and not tuned else network
@@ -154,7 +155,9 @@ class FrozenPolicy(Trainer):
         loop, rest, rng = self._loop, self.settling.stable, np.random.default_rng(0)
         if rest is None:
             assert self._ball is not None
-            blend = Blend(loop.x, self.system.equilibrium_state, np.diag(self._ball**-2), 1.0, 0.5)
+            blend = Blend(
+                loop.x, self.system.equilibrium_state, self._ball, 1.0, 0.5, None, self.system.domain.periods
+            )
             return LocalSet(blend, _BALL_FLOOR, blend.matrix / 2, 0.0, self.settling.fastest_rate)
         scale = 1 / loop.domain.half_widths
         matrix = loop.time.lyapunov_matrix(rest.jacobian, np.diag(scale))
@@ -166,7 +169,7 @@ class FrozenPolicy(Trainer):
             matrix = growth.centred(largest / _LOCAL_SHARE, rng)
         local = LocalSet.choose(loop, rest, matrix, _MOST_LOCAL_SHARE, np.inf if largest is None else 1.0)
         # Where samples find no level at all, training may still find a V.
-        blend = Blend(loop.x, rest.state, matrix, 1.0, 0.5, loop.domain.shift)
+        blend = Blend(loop.x, rest.state, matrix, 1.0, 0.5, loop.domain.shift, self.system.domain.periods)
         local = local or LocalSet(blend, _BALL_FLOOR * drifts, matrix, rest.slowest_rate, rest.fastest_rate)
         return replace(
             local,

@@ -87,7 +87,9 @@ class Flow:
     def _rates(self, order: int, disturbed: bool) -> list[Node]:
         """y and its derivatives in time, with each disturbance in the middle of its range."""
         calm = (
-            at_shares(self.domain, self.field, graph.constant([0] * self.domain.w.size)) if disturbed else self.field
+            at_shares(self.domain, self.field, graph.constant([0] * self.domain.w.size))
+            if disturbed
+            else self.field
         )
         rates = [self.y, calm]
         while len(rates) <= order:

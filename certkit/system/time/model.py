@@ -78,7 +78,7 @@ class TimeModel(ABC):
 
     @abstractmethod
     def leg(self, loop: LoopParts, duration: Node, bounds: FlowBounds | None) -> Motion:
-        """The plant's part of a journey: a step of a map, or one Taylor step of a flow that lasts this long."""
+        """The plant's part of a journey: a step of a map, or a Taylor step of this duration along a flow."""
 
     def motion(self, loop: LoopParts, bounds: FlowBounds | None) -> Motion:
         return Motion(loop.evolution)

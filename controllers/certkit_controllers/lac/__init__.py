@@ -15,10 +15,10 @@ from certkit.certificate.family import Coordinates
 from certkit.certificate.network import Network, Weights
 from certkit.certificate.zubov import Zubov
 from certkit.errors import InputError
-from certkit.search.rollouts import Rollouts
 from certkit.graph import Array
 from certkit.model import Model
 from certkit.search import sampling
+from certkit.search.rollouts import Rollouts
 from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
 from certkit.training.adam import Adam

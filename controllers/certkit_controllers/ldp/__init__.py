@@ -32,6 +32,8 @@ def algorithms(system: System, settings: LdpSettings) -> list[str]:
     # With an input at its limit, the plan's policy would have two kinks at the equilibrium.
     has_room = (system.input_box != system.equilibrium_input[:, None]).all()
     plannable = system.shown <= 2 and has_room and FAMILIES[settings.certificate or "blended"].is_zubov
+    if plannable and system.domain.periodic:  # Only a plan goes round, and cells take in what V cannot.
+        return ["planned"]
     return ["planned", "grown"] if plannable else ["grown"]
 
 

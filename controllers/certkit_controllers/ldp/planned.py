@@ -36,9 +36,8 @@ class Imitator(Policy):
         features = local.coordinates(regulator.model.loop).features
         self._actor = Network("actor", [features.size, *(settings.actor or _ACTOR), len(system.inputs)])
         self._middle, self._reach = system.input_box.mean(axis=1), system.input_half_widths
-        command = local.blend.policy(
-            system.clip(regulator.controller), self._middle + self._reach * self._actor(features)
-        )
+        near = regulator.of_offset(local.blend.offset) if local.blend.periods else regulator.controller
+        command = local.blend.policy(system.clip(near), self._middle + self._reach * self._actor(features))
         super().__init__(system.clip(command), self._actor.variables)
         # The planned input, and whether errors above and below it count.
         self._aim, self._above, self._below = (graph.variable(name, 1) for name in ("aim", "above", "below"))

@@ -76,7 +76,7 @@ def plan(regulator: Regulator, local: LocalSet, region_price: float) -> GridPoli
     states = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
     cells = np.stack(np.meshgrid(*map(np.gradient, axes), indexing="ij"), axis=-1).reshape(states.shape)
     whole = _with_pending_at_rest(system, states)
-    offsets = whole - system.equilibrium_state
+    offsets = system.domain.difference(whole, system.equilibrium_state)
     nu = np.einsum("ki,ij,kj->k", offsets, local.blend.matrix, offsets) / local.blend.level
     inputs = np.repeat(_choices(system)[:, None], len(states), axis=1)
     local_law = system.nominal(system.clip(regulator.controller))
@@ -161,6 +161,7 @@ def _transitions(
 
 def _bring_back(system: System, following: Array) -> tuple[np.ndarray, np.ndarray]:
     """Moves states into the box as a simulation would. Returns which had left, and which are lost."""
+    following[:] = system.shown_domain.wrap(following)
     (low, high), left = system.shown_domain.ranges.T, ~system.shown_domain.contains(following)
     for index in system.simulation.wrap:
         centre, angle = system.equilibrium_state[index], following[..., index]
