@@ -58,6 +58,23 @@ class Arithmetic(ABC):
         `radius` hints at the accuracy needed.
         """
 
+    def centred(self, numbers: Numbers, axis: int) -> tuple[Numbers, Any]:
+        """Numbers with no width of their own, and the sums along the axis of what they are off by."""
+        return numbers, 0.0
+
+    def rounded_up(self, numbers: Numbers) -> Numbers:
+        """With no width of their own."""
+        return numbers
+
+    def outwards(self, balls: Balls, side: int) -> Numbers:
+        """At or beyond each ball, on that side."""
+        values, errors = self.nearest(balls)
+        return (
+            values
+            if errors is None
+            else values + side * (2 * errors + np.spacing(np.abs(values)) * (errors > 0))
+        )
+
     def minimum(self, a: Any, b: Any) -> Numbers:
         return -self.maximum(-a, -b)
 
@@ -77,6 +94,13 @@ class ArbArithmetic(Arithmetic):
 
     def nearest(self, balls: Balls) -> tuple[Numbers, None]:
         return balls, None
+
+    def centred(self, numbers: Numbers, axis: int) -> tuple[Numbers, Any]:
+        balls = _each(arb, 1)(numbers)
+        return _each(arb.mid, 1)(balls), _each(arb.rad, 1)(balls).sum(axis)
+
+    def rounded_up(self, numbers: Numbers) -> Numbers:
+        return _each(lambda each: arb(each).upper(), 1)(numbers)
 
     def matrix(self, numbers: Numbers) -> Any:
         return arb_mat(numbers.tolist())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -16,6 +16,7 @@ from certkit.checker.difference import first_difference
 from certkit.checker.duration import cores
 from certkit.checker.rejection import RejectedError
 from certkit.checker.replay import Agenda, Replay
+from certkit.checker.route import Route
 from certkit.checker.size import require_small
 from certkit.checker.workers import Errand, Slice, alone, in_parallel, on_cluster
 from certkit.claims.proof import Proof
@@ -106,7 +107,7 @@ def check(
         agenda, tally = Agenda(replay.covers), _Tally(replay.covers)
         if all(time.monotonic() < deadline for cover in replay.covers for _ in cover.inspect()):
             slices = _slices(replay, agenda, Errand(text, arb), workers or cores(), scheduler, deadline)
-            with closing(slices):
+            with closing(slices), until(deadline):
                 for piece, discharged in slices:
                     boxes += discharged
                     if progress:
@@ -139,9 +140,10 @@ def _read(certificate: PathLike | tuple[Model, Proof]) -> tuple[str, Model, Proo
         given = None if is_json(certificate) else load_with_proof(certificate)
     text = certificate_text(*given) if given else read_text(origin, MAX_FILE_BYTES)
     model, proof = parse_certificate(text, origin, folder)
-    if not (model.certificate and model.claim and proof):
-        missing = "V" if not model.certificate else "claim" if not model.claim else "proof"
-        command = "certkit verify --out" if model.certificate else "certkit certify"
+    has_v = model.certificate or model.system.require.horizon
+    if not (has_v and model.claim and proof):
+        missing = "V" if not has_v else "claim" if not model.claim else "proof"
+        command = "certkit verify --out" if has_v else "certkit certify"
         raise InputError(f"{origin}: it holds no {missing}, so there is nothing to check; run `{command}`")
     if given and given[1]:
         trees = given[1].subdivisions
@@ -166,11 +168,11 @@ def _slices(
 class _Tally:
     """Counts each condition's boxes against the leaves of its stored tree."""
 
-    def __init__(self, covers: list[Cover]) -> None:
+    def __init__(self, covers: Sequence[Cover | Route]) -> None:
         self._covers, self._counts = covers, [0] * len(covers)
 
     def read(self, condition: int, discharged: int) -> Progress:
         cover = self._covers[condition]
         self._counts[condition] += discharged
-        share = 2 * self._counts[condition] / (cover.subdivision.boxes + 1)
-        return Progress(cover.condition.name, sum(self._counts), share if share <= 1 else None)
+        share = 2 * self._counts[condition] / (cover.stored + 1)
+        return Progress(cover.name, sum(self._counts), share if share <= 1 else None)

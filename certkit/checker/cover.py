@@ -46,7 +46,8 @@ class Cover:
         self._is_wide = np.array([[not half.is_zero()] for half in condition.half])
         self.schedule = Schedule(arithmetic, condition.variables, [*condition.where, condition.goal])
         self._limits = Schedule(arithmetic, condition.variables, condition.where)
-        self.batch = boxes_a_batch(self.schedule)
+        self.batch, self.work = boxes_a_batch(self.schedule), self.schedule.entries * self.schedule.terms
+        self.name, self.stored = condition.name, subdivision.boxes
 
     def inspect(self) -> Iterator[object]:
         """Reads the tree through, so that a damaged one is rejected before any long work."""

@@ -25,5 +25,5 @@ def expected_seconds(model: Model, proof: Proof) -> float | None:
         covers = Replay(model, proof).covers if proof.subdivisions else []
     except (RejectedError, InputError):
         return None
-    work = sum(each.subdivision.boxes / 2 * each.schedule.entries * each.schedule.terms for each in covers)
+    work = sum(each.stored / 2 * each.work for each in covers)
     return _SECONDS_TO_START + _SECONDS_A_COEFFICIENT * work / cores() if covers else None

@@ -100,6 +100,14 @@ def _errors_by_variable(enclosure: Enclosure, output: Node, boxes: Any) -> Array
     return np.asarray(blame, float)
 
 
+def blame_of_sets(terms: Any, n: int) -> Array:
+    """Each variable's share in polynomials that are indexed [term, state, set]."""
+    sizes = np.abs(np.asarray(terms[1:], float))
+    shares = np.nan_to_num(sizes / (sizes.sum(0) + TINY)).sum(1)
+    shares[:n] *= _SLOPE_WEIGHT
+    return np.tensordot(_involved(n).T, shares, 1)
+
+
 def sides_to_cut(blame: Array, shares: Array, is_turn: Array) -> NDArray[np.intp]:
     """The most blamed; or the widest for its share of the whole, if there is no blame or that one starves."""
     blame = np.where(np.isfinite(blame).all(0) & (shares > 0), blame, 0)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from certkit.checker.primitives import clip, in_primitives
 from certkit.checker.rejection import require
 from certkit.checker.time import TIME_RULES
-from certkit.checker.time.rules import Plant
+from certkit.checker.time.rules import Plant, Step
 from certkit.checker.turns import repeats
 from certkit.graph.node import Node, concat, entry_of, free, substitute, variable
 from certkit.system.domain import Axis
@@ -44,8 +45,7 @@ class WiredLoop:
         held = {u: pending[0] if pending else command} if command else {}
         varying = [ends([axis]) if axis.varies else None for axis in system.uncertain]
         self.plant = Plant(y, field, x[:size], held, h, varying)
-        self.step = self.time.advance(self.plant, bounds.flow)
-        self.f = concat([self.step.end, *self.others])
+        self._flow = bounds.flow
         moves = [concat(self.others) - x[size:]] if self.others else []
         self.rest = concat([self.time.rest(self.plant), *moves])
 
@@ -55,6 +55,14 @@ class WiredLoop:
             entry = table and entry_of(table, i if i < size else i - size)
             if entry and entry.op == "clip" and entry.args[1:] == (axis.low, axis.high):
                 self.confined.add(i)
+
+    @cached_property
+    def step(self) -> Step:
+        return self.time.advance(self.plant, self._flow)
+
+    @cached_property
+    def f(self) -> Node:
+        return concat([self.step.end, *self.others])
 
 
 def wrapped_states(system: System, controller: Node | None, value: Node) -> set[int]:

@@ -120,12 +120,15 @@ _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
 _ONLY_IN_SLOPES = {"step", "sech2"}
 
 
-def in_primitives(output: Node) -> Node:
-    """The same function as `output`. Raises ValueError on an operator that no model may hold."""
+def in_primitives(output: Node, with_lengths: bool = False) -> Node:
+    """The same function as `output`. Raises ValueError on an operator that no model may hold.
+
+    A requirement needs no slope, so it may have the root of a sum of squares, as a lower power of a size.
+    """
     new: dict[Node, Node] = {}
     for node in topological([output]):
         args = tuple(new[arg] for arg in node.args)
-        if node.op == "abs_power" and not node.data > 1:
+        if node.op == "abs_power" and not node.data > (0 if with_lengths else 1):
             raise ValueError("abs_power needs an exponent above 1")
         if node.op in _IDENTITIES:
             new[node] = _IDENTITIES[node.op](*args, *([] if node.data is None else [node.data]))

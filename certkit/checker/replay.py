@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,13 @@ from certkit.checker.claims import THEOREMS
 from certkit.checker.cover import Cover
 from certkit.checker.doubles import Doubles
 from certkit.checker.functions import UndefinedError
+from certkit.checker.itinerary import Itinerary
+from certkit.checker.ranked_cells import RankedCells
 from certkit.checker.rejection import RejectedError, require
+from certkit.checker.route import Route
 from certkit.checker.size import require_small
 from certkit.claims.proof import Proof
-from certkit.graph.node import Array
+from certkit.graph.node import Array, constant
 from certkit.model import Model
 from certkit.query import LEAF, Subdivision
 
@@ -38,13 +41,15 @@ class Replay:
     """The claim holds once nothing remains of any cover's leaves."""
 
     def __init__(self, model: Model, proof: Proof, in_arb: bool = False) -> None:
-        assert model.certificate
         assert model.claim
         system, stored = model.system, proof.subdivisions
-        value, names = model.certificate.value, [axis.name for axis in system.states + system.uncertain]
+        value, names = (
+            model.certificate.value if model.certificate else constant(0.0),
+            [axis.name for axis in system.states + system.uncertain],
+        )
         require_small(model)
         self.arithmetic = ArbArithmetic() if in_arb else Doubles()
-        self.covers: list[Cover] = []
+        self.covers: list[Cover | Route] = []
         try:
             with precision(256):
                 theorem = THEOREMS[model.claim.kind](
@@ -52,12 +57,20 @@ class Replay:
                 )
                 for condition in theorem.conditions(proof.local):
                     hole = f"the proof has a hole: it has no subdivision for {condition.name}"
-                    require(condition.name in stored or not stored, hole)
+                    require(condition.name in stored or not stored or theorem.cases, hole)
                     cuts = stored.get(condition.name, _UNCUT)
                     self.covers.append(METHODS[cuts.method](condition, cuts, self.arithmetic, names))
-                self.covers += (
-                    Cover(each, _UNCUT, self.arithmetic, names) for each in theorem.requirements()
-                )
+                for to in theorem.destinations(proof.journeys):
+                    plan = Itinerary(system, theorem.loop, proof.journeys[to.name], to)
+                    cells = model.claim.cells if to.name == "cells" else None
+                    require(
+                        cells or to.name in stored, "the proof has a hole: it does not cut the initial set"
+                    )
+                    self.covers.append(
+                        Route(plan, RankedCells(cells) if cells else stored[to.name], self.arithmetic, names)
+                    )
+                for condition in theorem.requirements("initial" in proof.journeys):
+                    self.covers.append(Cover(condition, _UNCUT, self.arithmetic, names))
         except UndefinedError:
             raise RejectedError(
                 "the box, a requirement, or the closed loop at the equilibrium is not defined"
@@ -78,7 +91,7 @@ class Replay:
 class Agenda:
     """All that remains, but for the pieces that have been taken. The stored trees are read as needed."""
 
-    def __init__(self, covers: list[Cover]) -> None:
+    def __init__(self, covers: Sequence[Cover | Route]) -> None:
         self._covers, self._stack = covers, list[Piece]()
         self._unread: Iterator[Piece] = (
             Piece(number, boxes)

@@ -25,11 +25,18 @@ class Schedule:
     more terms than the graph has entries and edges, or a polynomial has coefficients.
     """
 
-    def __init__(self, arithmetic: Arithmetic, variables: tuple[Node, ...], outputs: Sequence[Node]) -> None:
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        variables: tuple[Node, ...],
+        outputs: Sequence[Node],
+        dimension: int = 0,
+        further: int = 0,
+    ) -> None:
         self.arithmetic, self.variables, self.outputs = arithmetic, variables, outputs
         self.fitter = Fitter(arithmetic)
-        self.dimension = sum(variable.size for variable in variables)
-        self.terms = math.comb(self.dimension + 2, 2)
+        self.dimension = dimension or sum(variable.size for variable in variables)
+        self.terms = math.comb(self.dimension + 2, 2) + further
         varying = [node for node in topological(outputs) if not node.is_constant]
         needed = dict.fromkeys([*outputs, *(arg for node in varying for arg in operands(node))])
         self.constants = self._constants([node for node in needed if node.is_constant])

@@ -8,6 +8,9 @@ includes its rounding. Going forward, absolute values turn that into a bound on 
 backward, the maps are multiplied with their signs, which bounds an output's deviation far more tightly. A
 tight node is its argument, with that bound.
 
+A model may have a fourth part: further terms, for any other functions in [-1, 1]. They count as part of the
+rest.
+
 A free node is any value from -1 to 1: an error and nothing else. As deviations are linear in the errors, a
 model also holds any mean of its node over free values that occur nowhere else.
 
@@ -49,8 +52,8 @@ class TaylorModel:
     @cached_property
     def sizes(self) -> tuple[Any, Any]:
         """Bounds on the linear part, and on all the rest but the constant term."""
-        linear, quadratic, *_ = *(np.abs(part).sum(0) for part in self.parts[1:]), 0.0, 0.0
-        return linear, quadratic + self.deviation
+        linear, quadratic, further, *_ = *(np.abs(part).sum(0) for part in self.parts[1:]), 0.0, 0.0, 0.0
+        return linear, quadratic + self.deviation + further
 
     @property
     def outline(self) -> tuple[Any, ...]:
@@ -77,12 +80,24 @@ class Enclosure:
 
     def __init__(self, schedule: Schedule, low: Array, high: Array) -> None:
         self.schedule, self._arithmetic, self._count = schedule, schedule.arithmetic, low.shape[1]
+        self._build(dict(self._variables(low, high)))
+
+    @classmethod
+    def of_models(cls, schedule: Schedule, variables: dict[Node, TaylorModel], count: int) -> Enclosure:
+        """For variables that are not boxes."""
+        self = cls.__new__(cls)
+        self.schedule, self._arithmetic, self._count = schedule, schedule.arithmetic, count
+        self._build(variables)
+        return self
+
+    def _build(self, models: dict[Node, TaylorModel]) -> None:
+        schedule = self.schedule
         self.errors: dict[Node, Numbers] = {}
         self.slopes: dict[Node, Parts] = {}
         # For guesses: the outlines of each nonlinear node's arguments, and its share in each output.
         self.arguments: dict[Node, list[tuple[Any, ...]]] = {}
         self.shares: dict[Node, dict[Node, Numbers]] = {}
-        self._models = models = dict(self._variables(low, high))
+        self._models = models
         for node in schedule.order:
             args = () if node.is_constant else operands(node)
             if node not in models:
@@ -279,6 +294,6 @@ def _with_product(parts: Parts, p: Numbers, q: Numbers) -> Parts:
         rows = quadratic[start : (start := start + i)]
         np.multiply(p[i], q[:i], out=rows)
         rows += q[i] * p[:i]
-    for part in parts[2:]:
+    for part in parts[2:3]:
         quadratic += part
-    return parts[0] + squares.sum(0), parts[1], quadratic
+    return parts[0] + squares.sum(0), parts[1], quadratic, *parts[3:]

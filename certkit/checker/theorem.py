@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import ClassVar
 
 from flint import arb
 
 from certkit.checker.balls import Balls, evaluate, vector
+from certkit.checker.cases import resolutions
 from certkit.checker.functions import ZERO
+from certkit.checker.itinerary import Destination
 from certkit.checker.loop import WiredLoop, ends, wrapped_states
-from certkit.checker.primitives import absolute, all_clear, in_primitives, worst
+from certkit.checker.primitives import absolute, all_clear, in_primitives, relu, worst
 from certkit.checker.rejection import require
 from certkit.checker.rounding import rounding_goals
+from certkit.checker.time.held import with_shares
 from certkit.claims import Claim
 from certkit.claims.proof import LocalArgument
 from certkit.graph.node import (
@@ -24,6 +28,7 @@ from certkit.graph.node import (
     constant,
     dot,
     entry_of,
+    free,
     matmul,
     substitute,
     total,
@@ -31,9 +36,10 @@ from certkit.graph.node import (
 )
 from certkit.system.domain import Axis
 from certkit.system.system import System
-from certkit.system.time.bounds import LoopBounds
+from certkit.system.time.bounds import JourneyBounds, LoopBounds
 
 _AS_READ = 2.0**-40  # About the last digit of a sample time that a claim's words have.
+_OF_ONE_STEP = {"defined", "boundary", "decrease", "image", "inner"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,10 @@ class Theorem(ABC):
         self, system: System, controller: Node | None, value: Node, claim: Claim, bounds: LoopBounds
     ) -> None:
         self.loop = loop = WiredLoop(system, controller, bounds)
-        self.system, self.claim, self.time, self.f = system, claim, loop.time, loop.f
+        self.system, self.claim, self.time = system, claim, loop.time
+        self.switching = [*loop.plant.held.values(), *loop.others]
+        self.cases = [] if self.time.exits_at_faces else resolutions(self.switching)
+        self._repeating = wrapped_states(system, controller, constant(0.0))
         self._rounding = rounding_goals(system, controller, bounds.rounding)
         self.n, self.uncertain = len(system.states), len(system.uncertain)
         self.x = variable("x", self.n)
@@ -80,8 +89,8 @@ class Theorem(ABC):
         # A last tanh or sigmoid is strictly increasing, so its argument has the same sublevel sets.
         self.squash = value.op if value.op in ("tanh", "sigmoid") else None
         self.v = in_primitives(value.args[0] if self.squash else value)
-        self.offset = self.x - constant(claim.centre)
         self.centre, self.declared = vector(map(arb, claim.centre)), system.equilibrium_state.tolist()
+        self.offset = self.x - constant(claim.centre or self.declared)
         self.region, self.trap = self._excess(claim.level), self._excess(claim.trapping_level)
 
     def _require_as_read(self) -> None:
@@ -107,30 +116,86 @@ class Theorem(ABC):
     def conditions(self, local: LocalArgument | None) -> Iterator[Condition]:
         require(self.claim.trapping_level < self.claim.level, "the trapping level is not below the level")
         require(self.may_narrow or not self.claim.final_ellipsoid, "this claim has no final ellipsoid")
+        require(
+            self.system.require.horizon is None, "the system has a horizon, of which this claim says nothing"
+        )
         *near_target, decrease = self.progress(local)
-        yield from near_target
-        # The code reads a periodic state in its range as written.
+        for condition in (*near_target, *self.rounding_conditions(), *self._staying(), decrease):
+            yield from (
+                self.by_case(condition) if condition.name.split(":")[0] in _OF_ONE_STEP else [condition]
+            )
+
+    def rounding_conditions(self) -> Iterator[Condition]:
+        """The code reads a periodic state in its range as written."""
         low, high = map(evaluate, ends(self.system.states + self.system.uncertain))
         for name, goal in self._rounding:
             yield Condition(name, self.variables, (low + high) / 2, (high - low) / 2, (), goal)
-        yield self.everywhere("defined", [self.region], total(0 * self.f) + (self.loop.step.premise or -1))
+
+    def _staying(self) -> Iterator[Condition]:
+        step, plant = self.loop.step, self.loop.plant
+        yield self.everywhere("defined", [self.region], total(0 * self.loop.f) + (step.premise or -1))
         for i in sorted(set(range(self.n)) - self.loop.confined - self.wrapped):
             yield from self._boundary("boundary", i, self.region)
             for side, face in (("low", self.lows), ("high", self.highs)) * self.system.states[i].periodic:
                 clear = self.everywhere(f"boundary:{i}:{side} seam", [self.region], constant(1.0))
                 clear.middle[i], clear.half[i] = face[i], ZERO
                 yield clear
-        yield decrease
+        for number, clause in enumerate(self.system.require.always):
+            options = [in_primitives(each, with_lengths=True) for each in clause.excesses] or [constant(1.0)]
+            excess = reduce(lambda a, b: a - relu(a - b), options)
+            excess = with_shares(plant, excess, free("asked", self.uncertain)) if step.ways else excess
+            places = [concat([way, *[0] * (self.n - way.size)]) for way, _ in step.ways] or [self.x]
+            goals = [substitute([excess], {self.x: place, **plant.held})[0] for place in places]
+            yield self.everywhere(f"boundary:always:{number}", [self.region], worst(goals, constant(1.0)))
 
-    def requirements(self) -> Iterator[Condition]:
-        """The system's `[require]` table."""
+    def by_case(self, condition: Condition) -> Iterator[Condition]:
+        """For a condition on one step from each state, which needs no continuity."""
+        goals = [substitute([condition.goal], choices)[0] for choices, _ in self.cases]
+        if all(goal is condition.goal for goal in goals):
+            yield condition
+            return
+        for number, (goal, (_, guards)) in enumerate(zip(goals, self.cases, strict=True)):
+            name = f"{condition.name}:case {number}"
+            yield replace(condition, name=name, where=(*condition.where, *guards), goal=goal)
+
+    def requirements(self, is_followed: bool) -> Iterator[Condition]:
+        """The system's `[require]` table. An initial set that `is_followed` need only lie in the box."""
         asked = self.system.require
         if asked.initial:
-            at_rest = (Axis("", constant(value), constant(value)) for value in self.declared)
-            yield from self._initial([asked.initial.get(i, axis) for i, axis in enumerate(at_rest)])
+            template, state = self._initial_set(self._of_states("[require] initial", [], self.region))
+            goals = [] if is_followed else [self.at(state, self.region)]
+            for i, _, goal in self.outside(state, self.low, self.high) if self.shift else ():
+                goals += [goal] * (i not in asked.initial and i not in self.wrapped)
+            yield from (replace(template, goal=goal) for goal in goals)
         for i, tolerance in asked.settle.items():
             name = f"[require] settle for {self.system.states[i].name}"
-            yield from self.settles(i, in_primitives(tolerance), name)
+            for condition in self.settles(i, in_primitives(tolerance), name):
+                yield from self.by_case(condition)
+
+    def destinations(self, journeys: Mapping[str, JourneyBounds]) -> Iterator[Destination]:
+        """What is followed into the region."""
+        seams = sorted({i for i, axis in enumerate(self.system.states) if axis.periodic} - self.wrapped)
+        within = (goal for i, _, goal in self.outside(self.x, self.low, self.high) if i in seams)
+        arrived = concat([self.region, *within])
+        if "initial" in journeys and self.system.require.initial:
+            yield self.from_initial_set(arrived)
+        if self.claim.cells:
+            require("cells" in journeys, "the proof does not follow the claim's cells")
+            box = self.everywhere("cells", [], arrived)
+            for i, (low, high) in enumerate(self.claim.cells.root):
+                inside = i in self._repeating or (self.lows[i] <= low and high <= self.highs[i])
+                require(inside, "the claim's cells reach beyond the box")
+                box.middle[i], box.half[i] = (arb(low) + high) / 2, (arb(high) - low) / 2
+            yield self._destination(box, arrived, None)
+
+    def from_initial_set(self, arrived: Node | None) -> Destination:
+        box, state = self._initial_set(self.everywhere("initial", [], self.region))
+        return self._destination(box, arrived, None if state is self.x else state)
+
+    def _destination(self, box: Condition, arrived: Node | None, start: Node | None) -> Destination:
+        centre = [float(each) for each in (self.lows + self.highs)[: self.n] / 2]
+        seams = {i for i, axis in enumerate(self.system.states) if axis.periodic} - self._repeating
+        return Destination(box.name, box.middle, box.half, centre, seams, arrived, start)
 
     def settles(self, i: int, tolerance: Node, name: str) -> Iterator[Condition]:
         declared = self.declared[i] + self.shift[i] if self.shift else self.declared[i]
@@ -148,15 +213,12 @@ class Theorem(ABC):
         matrix, offset = self.claim.final_ellipsoid, self.offset - self.shift if self.shift else self.offset
         return [dot(offset, matmul(matrix, offset)) - 1] if matrix else []
 
-    def _initial(self, axes: Sequence[Axis]) -> Iterator[Condition]:
-        """A state that is not named moves as the declared equilibrium does."""
-        unnamed = [i not in self.system.require.initial for i in range(self.n)]
-        state = self.x + self.shift * unnamed if self.shift else self.x
-        goals = [self.at(state, self.region)]
-        if self.shift:
-            beyond = self.outside(state, self.low, self.high)
-            goals += (goal for i, _, goal in beyond if unnamed[i] and i not in self.wrapped)
-        template = self._of_states("[require] initial", [], self.region)
+    def _initial_set(self, template: Condition) -> tuple[Condition, Node]:
+        """That on its box, and the state for a point. One that is not named moves as the equilibrium does."""
+        named = self.system.require.initial
+        at_rest = (Axis("", constant(value), constant(value)) for value in self.declared)
+        axes = [named.get(i, axis) for i, axis in enumerate(at_rest)]
+        state = self.x + self.shift * [i not in named for i in range(self.n)] if self.shift else self.x
         lows, highs = map(evaluate, ends(axes))
         for i, (asked, axis) in enumerate(zip(axes, self.system.states, strict=True)):
             low, high = lows[i], highs[i]
@@ -167,7 +229,7 @@ class Theorem(ABC):
             require(inside, f"[require] initial for {axis.name} does not lie inside the box")
             extent = ((low + high) / 2, (high - low) / 2) if low < high else (low.union(high), ZERO)
             template.middle[i], template.half[i] = extent
-        return (replace(template, goal=goal) for goal in goals)
+        return template, state
 
     def at(self, state: Node, expression: Node) -> Node:
         return substitute([expression], {self.x: state})[0]
@@ -196,10 +258,10 @@ class Theorem(ABC):
         return self.v - 0.5 * (apply("log", 1 + c) - apply("log", 1 - c))
 
     def images(self, scalar: Node) -> list[Node]:
-        return self.time.images(scalar, self.x, self.f)
+        return self.time.images(scalar, self.x, self.loop.f)
 
     def change(self, scalar: Node) -> Node:
-        return self.time.change(scalar, self.x, self.f)
+        return self.time.change(scalar, self.x, self.loop.f)
 
     def everywhere(self, name: str, where: Sequence[Node], goal: Node) -> Condition:
         middle, half = (self.lows + self.highs) / 2, (self.highs - self.lows) / 2
@@ -228,7 +290,7 @@ class Theorem(ABC):
             ("low", -1, self.low, self.lows),
             ("high", 1, self.high, self.highs),
         ):
-            places = [each[i] for each in self.loop.step.passages if i < each.size] or [self.f[i]]
+            places = [each[i] for each in self.loop.step.passages if i < each.size] or [self.loop.f[i]]
             goal = worst(
                 [outward * self.time.beyond(place, end[i]) for place in places], self.high[i] - self.low[i]
             )

@@ -66,7 +66,7 @@ class Journey:
         return self._course(Stage(arrivals=[("region", Clause(inside))]), Stage())
 
     def to_a_violation(self) -> Course:
-        """A set arrives if, at one instant up to any horizon, all of it breaks a requirement or is outside."""
+        """A set arrives if, at one time up to any horizon, all of it breaks a requirement or is outside."""
         loop, asked = self.loop, self.loop.system.require
         outside = [("box", Clause((each,))) for each in self._beyond(loop.x, self._open(range(loop.n)))]
         always = self._read([("always", each) for each in asked.always], loop.x, self._time)

@@ -35,11 +35,13 @@ def find_covered(index: CellIndex, low: Array, high: Array, ranks: Indices, cove
     for row in range(len(low)):
         inside, height, stack[0] = True, 1, 0
         for i in range(low.shape[1]):
-            inside = inside and index.root[0, i] <= low[row, i] <= high[row, i] <= index.root[1, i]
+            inside &= (index.root[0, i] <= low[row, i]) & (high[row, i] <= index.root[1, i])
+            inside &= low[row, i] <= high[row, i]
         while inside and height:
             height -= 1
             node = stack[height]
-            if (axis := index.axes[node]) < 0:
+            axis = index.axes[node]
+            if axis < 0:
                 inside = index.ranks[node] < ranks[row]
                 continue
             reaches_up = high[row, axis] > index.middles[node]

@@ -329,7 +329,8 @@ class Cegar(ExitStack):
             return None
         if best.claim.final_level is not None and not best.eps:  # A smaller final set would count too.
             return None
-        found = limiting_state(model, best.claim.level, best.volume.estimate, self.store.states)
+        wanted = best.volume.estimate * (1 + self.trainer.settings.min_gain)
+        found = limiting_state(model, best.claim.level, wanted, self.store.states)
         return (
             None
             if found is None

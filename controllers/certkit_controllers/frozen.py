@@ -39,7 +39,7 @@ _BALL_FLOOR = 0.24  # Trajectories count as arrived at four times the floor, whi
 
 class CertifySettings(Settings):
     rounds: int = Field(default=12, ge=1, description="most rounds of training and proof")
-    min_gain: float = Field(default=0.005, ge=0, description="relative growth in volume that is a gain")
+    min_gain: float = Field(default=0.02, ge=0, description="relative growth in volume that is a gain")
     certificate: FamilyName | None = Field(
         default=None, description="by default a quadratic, and then a network"
     )

@@ -20,7 +20,7 @@ from certkit.checker.time.rules import slopes_of
 from certkit.checker.zeros import vanishes
 from certkit.claims.proof import LocalArgument, Trim
 from certkit.clock import check_time
-from certkit.graph.node import Node, concat, constant, dot, matmul, take, topological
+from certkit.graph.node import Node, concat, constant, dot, matmul, take, topological, total
 
 
 class ConvergenceTheorem(SetTheorem):
@@ -122,6 +122,8 @@ class ConvergenceTheorem(SetTheorem):
         slopes += (row for other in self.loop.others for row in slopes_of(other, self.x, local.basis))
         if premise:
             yield "flow", premise
+        if self.cases:
+            yield "continuous", total(0 * concat(self.switching)) - 1
 
         def with_metric(left: list[Node], right: list[Node], i: int) -> Node:
             """Row i of left' P right, for matrices given by their rows."""

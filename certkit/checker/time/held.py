@@ -38,7 +38,7 @@ class SampledRules(MapRules):
 
     def rest(self, plant: Plant) -> Node:
         """The disturbances need not keep the values that the sensors saw."""
-        return plant.at_start(_with_shares(plant, plant.field, free("later", len(plant.varying))))
+        return plant.at_start(with_shares(plant, plant.field, free("later", len(plant.varying))))
 
     def advance(self, plant: Plant, bounds: FlowBounds | None) -> Step:
         require(bounds and len(bounds.padding) == plant.y.size, "the proof has no bounds for the flow")
@@ -46,11 +46,11 @@ class SampledRules(MapRules):
         assert plant.h is not None
         require(bounds.order > 0 and bounds.substeps > 0 and min(bounds.padding) > 0, "a flow bound is zero")
         y, count = plant.y, _FINER * bounds.substeps
-        h, derivatives = plant.h * Fraction(1, count), [y, _with_shares(plant, plant.field, None)]
+        h, derivatives = plant.h * Fraction(1, count), [y, with_shares(plant, plant.field, None)]
         while len(derivatives) <= bounds.order:
             require_few_nodes(count * len(topological(derivatives)))
             derivatives.append(along(derivatives[-1], y, derivatives[1]))
-        passages, powers = [], []
+        passages, powers, ways = [], [], []
         for index in range(count):
             tag = f"{y.data}:{index}"
             known = [plant.at_start(each) for each in derivatives[:-1]]
@@ -76,11 +76,12 @@ class SampledRules(MapRules):
             a = sum_of(term for k, term in terms if k == 1)
             b = [term * power(time, k - 2) * Fraction(1, factorial(k)) for k, term in terms if k > 1]
             passages += [plant.start + 0.5 * h * a, plant.start + h * sum_of([a, *(h * each for each in b)])]
+            ways.append((plant.start + sum_of(_scaled(term, time, k) for k, term in terms), h * index + time))
             end = plant.start + sum_of(_scaled(term, h, k) for k, term in terms)
             due = (index + 1) % max(_LEAST_STRIDE, count // _MOST_TIGHTENINGS) == 0
             plant = replace(plant, start=Node("tight", (end,), end.size) if due else end)
         # Below 1, no sub-step strays from its polynomial by as much as the padding.
-        return Step(plant.start, passages, sum_of(powers) - 1)
+        return Step(plant.start, passages, sum_of(powers) - 1, ways)
 
     def slopes(
         self, plant: Plant, x: Node, basis: Sequence[Sequence[float]], bounds: FlowBounds | None
@@ -109,7 +110,7 @@ def _up_to(h: Node, tag: str) -> Node:
     return h * (0.5 + 0.5 * free(tag, 1))
 
 
-def _with_shares(plant: Plant, expression: Node, shares: Node | None) -> Node:
+def with_shares(plant: Plant, expression: Node, shares: Node | None) -> Node:
     """With each disturbance this far from the middle of its range, in half-widths."""
     if not any(plant.varying):
         return expression
@@ -129,4 +130,4 @@ def _added(plant: Plant, tag: str) -> Node | None:
     offsets = free(f"{tag}:offsets", size)
     direction = concat(0.5 * (e[1] - e[0]) * offsets[k] if e else 0 for k, e in enumerate(plant.varying))
     slope = along(plant.field, variable("w", size), direction)
-    return None if slope.op == "constant" else _with_shares(plant, slope, free(f"{tag}:shares", size))
+    return None if slope.op == "constant" else with_shares(plant, slope, free(f"{tag}:shares", size))

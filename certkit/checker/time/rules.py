@@ -36,12 +36,14 @@ class Plant:
 class Step:
     """The plant's part of `f`. Until then it stays in the convex hull of its start and the `passages`.
 
-    That holds if any `premise` is negative.
+    At each time it is at one of the `ways`, beside which is that time. All that holds if any `premise` is
+    negative.
     """
 
     end: Node
     passages: Sequence[Node] = ()
     premise: Node | None = None
+    ways: Sequence[tuple[Node, Node]] = ()
 
 
 class TimeRules(ABC):
