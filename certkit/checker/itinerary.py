@@ -22,7 +22,7 @@ Duty = tuple[str, Sequence[Node], Window]
 
 @dataclass(frozen=True, eq=False)
 class Leg:
-    """`writes` replace entries of the registers. Then the `dial`, if any, gets each step of `test` that may be.
+    """`writes` replace registers. With a `test`, the register `dial` gets each value that its step may have.
 
     A set ends well where the whole of `goal` is negative, within `window`. The duties of a flow are about all
     of its `duration`.

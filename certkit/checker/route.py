@@ -31,7 +31,7 @@ _MOST_GENERATOR_NUMBERS = 1 << 22
 
 
 class Route:
-    """Boxes have a row for each state and uncertain value, and a last one for the rank that they must land below."""
+    """Boxes have a row for each state and uncertain value, and a last one for their rank."""
 
     def __init__(
         self, plan: Itinerary, cuts: Subdivision | RankedCells, arithmetic: Arithmetic, names: list[str]
@@ -210,6 +210,6 @@ class _Trip:
         self._drop(lost := self.causes[self._sets.owners] != "")
         return ~lost
 
-    def _drop(self, chosen: NDArray[np.bool_]) -> None:
+    def _drop(self, chosen: Any) -> None:
         if chosen.any():
             self._sets.keep(~chosen)

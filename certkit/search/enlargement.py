@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,13 +21,16 @@ from certkit.graph.compiled.program import Indices
 from certkit.query import Progress
 from certkit.runner import Runner
 from certkit.search.rollouts import Rollouts
-from certkit.search.trajectories import Trajectories, period_of
+from certkit.search.trajectories import Trajectories, period_of, refined
+from certkit.system.time.bounds import MOST_SUBSTEPS
 
 _FIRST_DEPTH, _MOST_CELLS = 8, 4_000_000
 _SURVEYED, _LONGEST = 2048, 3000  # Starts, and the steps of their simulations.
 _WAVES, _LEAST_WAVE, _MOST_WAVE = 150, 128, 8192  # A pass has about so many waves, each of so many cells.
 _SPARE_SAMPLES = 3
-_FLOW_ERROR, _HOPELESS_ERROR = 2e-4, 0.03  # Of the box: in one sample, and in all.
+_FLOW_ERROR, _HOPELESS_ERROR = 2e-3, 0.03  # Of the box: in one sample, and in all.
+# Sub-steps get finer until this share of some single starts arrive with less than this error.
+_PROBES, _MOST_POINTS, _POINT_ERROR = 24, 0.7, 0.01
 # Work is counted in multiplications, so that a run repeats. A core does about this many in a second.
 WORK_A_SECOND, _WORK_A_SET = 3e10, 1e4
 _FREE_SECONDS, _LEAST_SECONDS = 0.3, 8.0
@@ -87,8 +91,17 @@ class CellGrowth:
         runs = Trajectories(self._loop, self._starts[beyond][:128], self._period, longest)
         runs.end_where(runs.values(self._excess)[..., 0] < 0)
         widths, scales = self._loop.domain.widths, runs.spreads()
-        if bounds := runs.bounds(_FLOW_ERROR * widths):
+        bounds, points = runs.bounds(_FLOW_ERROR * widths), runs.points[:_PROBES, 0]
+        while bounds:
             self.record.prepare(bounds, np.append(widths, scales[len(widths) :]), _HOPELESS_ERROR * widths)
+            if not bounds.flow or bounds.flow.substeps == MOST_SUBSTEPS or self._loop.domain.is_disturbed:
+                break
+            fates = self.record.follow(
+                self._tree.cells[:0], np.full(len(points), longest), self._runner, points
+            )
+            if np.mean(fates.arrived & (fates.errors < _POINT_ERROR)) >= _MOST_POINTS:
+                break
+            bounds = replace(bounds, flow=refined(bounds.flow, 1.5, False))
         return bounds is not None
 
     def _pass(self, cells: Indices, depth: int) -> Indices:

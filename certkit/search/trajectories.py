@@ -20,19 +20,26 @@ from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, JourneyBounds
 
 # In continuous time, sets are looked at once a time constant of the fastest pole, which takes these steps.
 _STEPS_A_PERIOD, _LEAST_PERIODS = 3, 8
-_PADDING_POINTS, _SPARE, _LEAST_OF_MOST = 256, 8.0, 0.05
+_PADDING_POINTS, _RATE_POINTS, _LEAST_OF_MOST = 256, 64, 0.05
+# By the flow's order: the padding over what the simulations need. The lower that order, the more it costs.
+_SPARE = {1: 2.5, 2: 2.5, 3: 8.0}
 
 
 def period_of(loop: ClosedLoop, points: Array) -> Fraction:
     """The sample time, or one that suits the loop at these points and divides any horizon."""
     if loop.time.period:
         return loop.time.exact_period or Fraction(loop.time.period)
-    slopes = np.nan_to_num(Function(loop.variables, [loop.jacobian])(points), posinf=0, neginf=0)
-    rate = np.quantile(np.abs(np.linalg.eigvals(slopes.reshape(-1, loop.n, loop.n))).max(axis=1), 0.95)
+    rate = _fastest_rate(Function(loop.variables, [loop.jacobian])(points).reshape(-1, loop.n, loop.n))
     rate = max(rate, np.nan_to_num(np.median(Function(loop.variables, [loop.speed])(points))), 1e-12)
     if horizon := loop.system.require.horizon:
         return horizon / max(math.ceil(horizon * rate), _LEAST_PERIODS)
     return Fraction(f"{1 / rate:.2g}")
+
+
+def _fastest_rate(jacobians: Array) -> float:
+    """The size of the fastest pole, at most of them."""
+    poles = np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0))
+    return float(np.quantile(np.abs(poles).max(axis=1), 0.95))
 
 
 class Trajectories:
@@ -86,6 +93,12 @@ class Trajectories:
         spreads = np.maximum(apart, 1e-2 * far).filled(0.0)
         return np.where(spreads > 0, spreads, 1.0)
 
+    def _plant_rate(self, rows: Array) -> float:
+        loop, size = self.loop, self.loop.parts.dynamics.size
+        variables = [*loop.variables, *[loop.system.u] * bool(loop.system.inputs)]
+        slopes = Function(variables, [graph.jacobian(loop.parts.dynamics, loop.x)])(rows[:_RATE_POINTS])
+        return _fastest_rate(slopes.reshape(-1, size, loop.n)[..., :size])
+
     def bounds(self, allowed: Array) -> JourneyBounds | None:
         """With a flow that adds about this much error to each state in a sample.
 
@@ -101,7 +114,9 @@ class Trajectories:
         extremes = rows[np.append(rows.argmin(axis=0), rows.argmax(axis=0))]
         rows = np.vstack([extremes, rows[np.random.default_rng(0).integers(len(rows), size=_PADDING_POINTS)]])
         first = (
-            math.ceil(2 * loop.system.stiffness * loop.time.period) if loop.time.period else _STEPS_A_PERIOD
+            math.ceil(_STEPS_A_PERIOD * self._plant_rate(rows) * self.period)
+            if loop.time.period
+            else _STEPS_A_PERIOD
         )
         coarse = FlowBounds(
             order, int(np.clip(first, 1, MOST_SUBSTEPS)), tuple((1e-12 * widths[:size]).tolist())
@@ -115,7 +130,7 @@ class Trajectories:
         error = coarse.substeps * (found.remainder[defined].mean(axis=0) / allowed[:size]).max()
         # A disturbance has an effect of its own, which no sub-step makes smaller.
         finer = min(error ** (1 / order), 4.0 if loop.domain.is_disturbed else math.inf)
-        flow = replace(coarse, padding=tuple((_SPARE * strays).tolist()))
+        flow = replace(coarse, padding=tuple((_SPARE[order] * strays).tolist()))
         return replace(plain, flow=refined(flow, max(finer, 1.0), loop.domain.is_disturbed))
 
 
