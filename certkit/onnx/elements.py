@@ -63,7 +63,7 @@ def cast(x: Any, *, types: tuple[int, ...], to: int, saturate: int = 1, round_mo
     if to == TensorProto.BOOL:
         return predicates.negation(predicates.equal(x, 0.0)) if numbers is None else np.asarray(numbers != 0)
     if numbers is None:
-        raise Refusal("it rounds a computed value to an integer; a proof needs a continuous action")
+        raise Refusal("it rounds a computed value to an integer; choose a discrete action with ArgMax")
     check_range(numbers, to)
     return numbers.astype(np.int64)
 

@@ -19,6 +19,8 @@ from certkit.graph.evaluate import evaluate_node
 from certkit.onnx.elements import HALVES, REALS
 from certkit.onnx.reference import Reference
 from certkit.onnx.source import quoted
+from certkit.onnx.tensor import Tensor
+from certkit.onnx.ties import decisions_in, tied_readings
 from certkit.onnx.trace import MAX_WORK, Tracer
 
 # The size of each point. A file does not say where its network is meant to work, so they range widely.
@@ -47,6 +49,15 @@ class _Library:
 
 def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, reading: Node) -> None:
     """`traced` has the values from a trace on entries of `x`, and `reading` is each row of its `output`."""
+    # An index says little about the network before it, so the scores are compared too.
+    deciding = (node for node in tracer.nodes_for(output) if node.op_type in ("ArgMax", "ArgMin"))
+    for name in dict.fromkeys(node.input[0] for node in deciding):
+        if isinstance(scores := traced.get(name), Tensor) and not scores.is_constant:
+            _compare(tracer, name, traced, x, scores.node())
+    _compare(tracer, output, traced, x, reading)
+
+
+def _compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, reading: Node) -> None:
     random, nodes = np.random.default_rng(0), graph.topological([reading])
     scales = _SCALES[: max(2, 2 * MAX_WORK // max(tracer.most_work, 1))]
     points = random.normal(size=(len(scales), x.size)) * scales[:, None]
@@ -74,6 +85,11 @@ def compare(tracer: Tracer, output: str, traced: Mapping[str, Any], x: Node, rea
         reference = Reference(tracer, output, traced)
         read, run = ours(), theirs()
         error = np.abs(run - read).max(axis=0)
+        decisions = decisions_in(traced.values())
+        for row in np.flatnonzero((error > 0).any(axis=1)):
+            for other in tied_readings(reading, decisions, x, points[row], _SINGLE):
+                distance = np.abs(run[:, row] - graph.evaluate([other], {x: points[row]})[0]).max(axis=0)
+                error[row] = min(error[row], distance, key=np.max)
         # A proof shows for itself that the reading is defined wherever it is used.
         compared = np.isfinite(error)
         if np.isfinite(read).any() and not compared.any() and not tracer.own:

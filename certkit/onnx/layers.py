@@ -288,7 +288,7 @@ def log_sum_exp(row: Node) -> Node:
     return folded(lambda a, b: b + graph.softplus(a - b))(row)
 
 
-def _shares(row: Node) -> Node:
+def shares(row: Node) -> Node:
     if row.size == 2:
         return graph.sigmoid(row - graph.take(row, [1, 0]))
     # Any shift gives the same function. This one is near the maximum, so nothing overflows, and it is
@@ -308,7 +308,7 @@ def _along_axis(function: Callable[[Node], Node]) -> Callable[..., Tensor]:
     return read
 
 
-softmax = _along_axis(_shares)
+softmax = _along_axis(shares)
 log_softmax = _along_axis(lambda row: row - log_sum_exp(row))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
+from certkit.onnx.choices import as_reals
 from certkit.onnx.elements import REALS
 from certkit.onnx.guard import compare
 from certkit.onnx.source import quoted
@@ -41,7 +42,7 @@ def output_graph(tracer: Tracer, output: str, argument: Node, meaning: str) -> N
     x = argument if argument.op == "variable" else graph.variable("argument", argument.size)
     with blamed_on(f"{tracer.path}: output {quoted(output)}"):
         traced = tracer.run(output, _feed(inputs, [x] * fixed_batch))
-        result = traced[output]
+        result = as_reals(traced[output])
         if result.is_constant and not tracer.own:
             raise _constant(tracer, output)
         if result.size % fixed_batch:
@@ -130,8 +131,8 @@ def _check_rows(
     count = max(fixed_batch, 2)
     rows = [graph.variable(f"row {row}", argument.size) for row in range(count)]
     try:
-        apart = tracer.run(output, _feed(inputs, rows))[output]
-        alike = tracer.run(output, _feed(inputs, [argument] * count))[output]
+        apart = as_reals(tracer.run(output, _feed(inputs, rows))[output])
+        alike = as_reals(tracer.run(output, _feed(inputs, [argument] * count))[output])
     except InputError as error:
         if fixed_batch > 1 or isinstance(error, TooLarge):
             raise

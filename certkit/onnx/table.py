@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from certkit import graph
-from certkit.onnx import arithmetic, elements, layers, movement, predicates
+from certkit.onnx import argmax, arithmetic, elements, layers, movement, predicates
 from certkit.onnx.arithmetic import binary, unary
 from certkit.onnx.layers import folded, reduction
 from certkit.onnx.tensor import elementwise
@@ -27,7 +27,7 @@ RANDOM = {
     "Bernoulli",
     "Multinomial",
 }
-DISCRETE = {"ArgMax", "ArgMin", "Floor", "Ceil", "Round", "Hardmax", "TopK"}
+DISCRETE = {"Floor", "Ceil", "Round", "Hardmax", "TopK"}
 # onnxruntime has no double precision for these, so the writer puts casts round them.
 SINGLE_PRECISION_ONLY = {"Tan", "Asin", "Acos", "Atan", "Erf", "Softplus", "Elu"}
 
@@ -100,6 +100,8 @@ READERS: dict[str, Callable[..., Any]] = {
     "ReduceL1": reduction(lambda x: graph.total(graph.absolute(x))),
     "ReduceL2": reduction(layers.norm),
     "ReduceLogSumExp": reduction(layers.log_sum_exp),
+    "ArgMax": argmax.argmax,
+    "ArgMin": argmax.argmin,
     "BatchNormalization": layers.batch_normalization,
     "LayerNormalization": layers.layer_normalization,
     "Softmax": layers.softmax,

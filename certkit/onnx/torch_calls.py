@@ -13,7 +13,9 @@ from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Array, Node
 from certkit.graph.rounding import differs
+from certkit.onnx.choices import Decision
 from certkit.onnx.source import quoted
+from certkit.onnx.ties import tied_readings
 from certkit.onnx.torch_state import Snapshot
 from certkit.onnx.torch_trace import Reading, Traced, input_like, trace
 from certkit.onnx.torch_watch import Step, Watch
@@ -133,10 +135,17 @@ def _mismatch(traced: Traced, reading: Reading, rows: torch.Tensor, results: lis
     single = rows.dtype == torch.float64 and torch.float32 in traced.types
     precision = torch.finfo(torch.float32 if single else rows.dtype)
     # Even in doubles, torch's Softplus is 1e-10 from the smooth function.
-    wrong = np.argwhere(differs(node, values, found, max(precision.eps, 1e-11), precision.tiny))
-    if not len(wrong):
+    eps = max(precision.eps, 1e-11)
+    wrong = differs(node, values, found, eps, precision.tiny)
+    decisions = [Decision(*graph.substitute(each, {reading.argument: given})) for each in traced.decisions]
+    for row in np.flatnonzero(wrong.any(axis=1)):
+        point, result = values[given][row : row + 1], found[row : row + 1]
+        others = tied_readings(node, decisions, given, point[0], eps)
+        if all(differs(other, {given: point}, result, eps, precision.tiny).any() for other in others):
+            break
+    else:
         return None
-    row, entry = wrong[0]
+    entry = wrong[row].argmax()
     shown = ", ".join(f"{value:.4g}" for value in values[given][row][:8])
     expected = graph.evaluate([node], values)[0][row, entry]
     return f"gives {found[row, entry]:.9g} at ({shown}), where its trace gives {expected:.9g}"

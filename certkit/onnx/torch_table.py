@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
 
 from certkit import graph
-from certkit.onnx import arithmetic, layers, movement, predicates
+from certkit.onnx import arithmetic, layers, movement, predicates, torch_choices
+from certkit.onnx.choices import UNSUPPORTED, Choice
 from certkit.onnx.predicates import Predicate
 from certkit.onnx.table import READERS
 from certkit.onnx.tensor import Refusal, Tensor, align, check_size, elementwise, from_numbers, real
 
 # torch would decompose these into forms with a false jump, or with constants that it has rounded.
-KEPT_WHOLE = {"linear", "elu", "celu", "softplus", "mish", "hardswish", "leaky_relu", "gelu", "prelu"}
+KEPT_WHOLE = {
+    *("linear", "elu", "celu", "softplus", "mish", "hardswish", "leaky_relu", "gelu", "prelu"),
+    *("logsumexp", "_log_softmax"),
+}
 
 _MOVING = {
     *("alias", "cat", "clone", "copy", "detach", "diagonal", "expand", "flip", "gather", "index"),
@@ -60,6 +65,12 @@ def _applied(target: Any, args: Any, kwargs: dict[str, Any], example: Any) -> An
         return args[0][args[1]]
     library, _, name = str(target).partition(".")
     name = name.partition(".")[0] if library == "aten" else str(target)
+    if name != "full_like" and any(isinstance(arg, Choice) for arg in tree_leaves((args, kwargs))):
+        if any(isinstance(arg, Choice) for arg in kwargs.values()):
+            raise Refusal(UNSUPPORTED)
+        return torch_choices.on_choice(
+            name, lambda *new: _applied(target, new, kwargs, example), args, example
+        )
     if name in ("full", "full_like", "scalar_tensor"):
         return from_torch_tensor(torch.full(example.shape, args[-1], dtype=example.dtype))
     if name == "arange":
@@ -92,6 +103,8 @@ def _operand(value: Any) -> Any:
 
 
 def _converted(x: Any, example: Any) -> Any:
+    if isinstance(x, Choice):
+        return torch_choices.converted(x, example)
     if example.is_floating_point():
         x = predicates.indicator(x) if isinstance(x, Predicate) else real(x)
         if x.stored is None:
@@ -148,6 +161,16 @@ def _reduction(name: str) -> Callable[..., Any]:
     return read
 
 
+def _with_index(name: str) -> Callable[..., Any]:
+    """torch.max and torch.min, which along a dimension give the index too."""
+
+    def read(x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+        best = _reduction(f"Reduce{name}")(x, dim, keepdim)
+        return best if dim is None else [best, torch_choices.best_index(f"Arg{name}")(x, dim, keepdim)]
+
+    return read
+
+
 def _linear(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     product = layers.linear(x, weights)
     return product if bias is None else elementwise(operator.add, product, bias)
@@ -190,6 +213,11 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "prod": _reduction("ReduceProd"),
     "amax": _reduction("ReduceMax"),
     "amin": _reduction("ReduceMin"),
+    "logsumexp": _reduction("ReduceLogSumExp"),
+    "argmax": torch_choices.best_index("ArgMax"),
+    "argmin": torch_choices.best_index("ArgMin"),
+    "max": _with_index("Max"),
+    "min": _with_index("Min"),
     "linalg_vector_norm": _vector_norm,
     "atan2": lambda b, a: elementwise(graph.atan2, b, a),
     "rsqrt": lambda x: elementwise(lambda v: 1 / graph.sqrt(v), x),
@@ -202,6 +230,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "celu": lambda x, alpha=1.0: arithmetic.celu(x, alpha=alpha),
     "softplus": _softplus,
     "_softmax": lambda x, dim, _: layers.softmax(x, opset=13, axis=dim),
+    "_log_softmax": lambda x, dim, _: layers.log_softmax(x, opset=13, axis=dim),
     "_native_batch_norm_legit_no_training": _batch_norm,
     "native_layer_norm": lambda x, shape, scale, bias, eps: [
         layers.layer_normalization(x, scale, bias, axis=-len(shape), epsilon=eps)

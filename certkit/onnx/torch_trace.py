@@ -14,8 +14,10 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from certkit.errors import InputError
 from certkit.graph import Node
+from certkit.onnx.choices import Choice, Decision, as_reals
 from certkit.onnx.source import quoted
 from certkit.onnx.tensor import Tensor, from_node
+from certkit.onnx.ties import decisions_in
 from certkit.onnx.torch_table import KEPT_WHOLE, apply_operator, from_torch_tensor
 from certkit.onnx.trace import blamed_on
 
@@ -46,6 +48,7 @@ class Traced(NamedTuple):
     node: Node
     frozen: set[int]
     types: set[torch.dtype]
+    decisions: list[Decision]
 
 
 def input_like(module: torch.nn.Module, values: Any) -> torch.Tensor:
@@ -75,8 +78,8 @@ def trace(module: torch.nn.Module, reading: Reading) -> Traced:
                 tensor = stored[specs[node.name].target]
                 values[node] = from_torch_tensor(tensor)
                 frozen.add(tensor.data_ptr())
-    if not isinstance(values[chosen], Tensor):
-        raise InputError(f"{role} does not give real numbers; a proof needs a continuous output")
+    if not isinstance(values[chosen], Tensor | Choice):
+        raise InputError(f"{role} does not give real numbers or an index from argmax; return one of those")
     # Stable-Baselines3's gSDE draws its noise ahead, so that it looks like a weight.
     draws = (
         getattr(getattr(part, "action_dist", None), "exploration_mat", None) for part in module.modules()
@@ -85,7 +88,7 @@ def trace(module: torch.nn.Module, reading: Reading) -> Traced:
         raise InputError(f"{role} adds random exploration noise; call it with deterministic=True")
     types = {getattr(node.meta.get("val"), "dtype", torch.bool) for node in values}
     with blamed_on(role):
-        return Traced(values[chosen].node(), frozen, types)
+        return Traced(as_reals(values[chosen]).node(), frozen, types, decisions_in(values.values()))
 
 
 def _export(module: torch.nn.Module, example: torch.Tensor) -> Any:

@@ -15,6 +15,8 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from certkit.errors import InputError
 from certkit.graph import Node
+from certkit.onnx import choices
+from certkit.onnx.choices import Choice
 from certkit.onnx.elements import HALVES, REALS, check_range, narrows
 from certkit.onnx.predicates import Predicate
 from certkit.onnx.schema import domain_of, opsets_of, result_type
@@ -95,7 +97,7 @@ class Tracer:
         return chosen[::-1]
 
     def run(self, output: str, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
-        """By name, the inputs and each value computed on the way to `output`, which is a `Tensor`."""
+        """By name, the inputs and each value computed on the way to `output`, a `Tensor` or a `Choice`."""
         values: dict[str, Any] = dict(inputs)
         self._work, self._counted = 0, set()
         for node in self.nodes_for(output):
@@ -107,8 +109,11 @@ class Tracer:
                         values[name], self.types[name] = self._checked(result, kind), kind
         with blamed_on(f"{self.path}: output {quoted(output)}"):
             values[output] = self._value(output, values)
-            if not isinstance(values[output], Tensor):
-                raise Refusal("it is not made of real numbers; a discrete action has no proof here")
+            if not isinstance(values[output], Tensor | Choice):
+                raise Refusal(
+                    "it is made of truth values or fixed integers; give real numbers, or an ArgMax along the "
+                    "axis of the actions"
+                )
         return values
 
     def numbers(self, name: str) -> Any:
@@ -133,7 +138,7 @@ class Tracer:
             )
         if name not in READERS or node.op_type in self._local:
             remedy = (
-                "a proof needs a continuous action"
+                "choose a discrete action with ArgMax"
                 if name in DISCRETE
                 else "see docs/onnx.md for those that are"
             )
@@ -174,9 +179,12 @@ class Tracer:
             entries = 0 if arg is None else math.prod(arg.shape)
             self._spend(
                 _GRAPH_NODE
-                + entries * (_CHOICE if isinstance(arg, Predicate) else _SLOW.get(node.op_type, 1))
+                + entries * (_CHOICE if isinstance(arg, Predicate | Choice) else _SLOW.get(node.op_type, 1))
             )
-        result = reader(*args, **attributes)
+        if any(isinstance(arg, Choice) for arg in args):
+            result = choices.read(_operator(node), reader, args, kind, attributes)
+        else:
+            result = reader(*args, **attributes)
         return result if isinstance(result, tuple) else (result,)
 
     def _check_not_quantised(self, node: NodeProto, args: list[Any], kind: int) -> None:
@@ -212,7 +220,9 @@ class Tracer:
     def _checked(self, value: Any, kind: int) -> Any:
         if isinstance(value, Tensor) != (kind in REALS):
             raise Refusal("it is not supported on integers; compute it in floating point")
-        if isinstance(value := self._charged(value), np.ndarray):
+        if isinstance(value := self._charged(value), Choice):
+            check_range(value.table, kind)
+        elif isinstance(value, np.ndarray):
             check_range(value, kind)
             return value.astype(bool if kind == TensorProto.BOOL else np.int64, copy=False)
         return value
@@ -220,12 +230,11 @@ class Tracer:
     def _charged(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             self._spend(value.size + (len(value.sources) - 1) * _EXTRA_PIECE)
-            waiting = list(value.sources)
-            while waiting:
-                if (node := waiting.pop()) not in self._counted:
-                    self._counted.add(node)
-                    waiting.extend(node.args)
-                    self._spend(_GRAPH_NODE + node.size * (1 if node.op == "constant" else _COMPUTED_ENTRY))
+            self._charge_nodes(list(value.sources))
+            return value
+        if isinstance(value, Choice):
+            self._spend(value.table.size + value.which.size * _CHOICE)
+            self._charge_nodes([decision.chosen for decision in value.decisions])
             return value
         if not isinstance(value, Predicate):
             value = np.asarray(value)
@@ -234,6 +243,13 @@ class Tracer:
         check_size(value.shape)
         self._spend(math.prod(value.shape))
         return value
+
+    def _charge_nodes(self, waiting: list[Node]) -> None:
+        while waiting:
+            if (node := waiting.pop()) not in self._counted:
+                self._counted.add(node)
+                waiting.extend(node.args)
+                self._spend(_GRAPH_NODE + node.size * (1 if node.op == "constant" else _COMPUTED_ENTRY))
 
     def _spend(self, amount: int) -> None:
         self._work += amount

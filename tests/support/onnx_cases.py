@@ -189,6 +189,15 @@ def _(d):
     return d.listed(since, x, "axes", d.pick([None, d.axes(x.ndim), d.axes(x.ndim)]), **attributes)
 
 
+@case("ArgMax ArgMin")
+def _(d):
+    shape, reach = d.shape(1), d.pick([0.125, 3])  # The short reach gives many ties.
+    attributes = d.some(axis=d.axis(len(shape)), keepdims=d.between(0, 1))
+    attributes |= d.some(select_last_index=d.between(0, 1)) if d.opset >= 12 else {}
+    shape[attributes.get("axis", 0)] = d.between(1, 6)
+    return [d.data(shape, -reach, reach)], attributes
+
+
 @case("BatchNormalization")
 def _(d):
     shape = d.shape(2)
