@@ -75,11 +75,11 @@ def meaning(system):
 def test_builtins_rest_at_their_equilibrium_and_read_back(name):
     system = load_system(name)
     assert system.name == name
-    assert (
-        np.abs(at(system, system.dynamics, system.equilibrium_state, system.equilibrium_input)).max() < 1e-12
-    )
+    drift = system.time.drift(system.x, system.plant_evolution)
+    assert np.abs(at(system, drift, system.equilibrium_state, system.equilibrium_input)).max() < 1e-12
     assert meaning(parse_system(system.text, "again")) == meaning(system)
-    assert (system.simulation == Simulation()) == (name != "pendulum")
+    has_protocol = name == "pendulum" or name.startswith("gymnasium-")
+    assert (system.simulation != Simulation()) == has_protocol
 
 
 def test_the_pendulum_is_the_thesis_s():
