@@ -137,9 +137,8 @@ def _region_test(model: Model, claim: Claim, clock: Clock) -> functions.CFunctio
     if isinstance(errors, str):
         return errors
     level = min(loop.below(claim.level), _HIGHEST_THRESHOLD)
-    return functions.in_region(
-        model.system, value, float32.directed(Fraction(level) - Fraction(errors[0]), -1)
-    )
+    threshold = float32.directed(Fraction(level) - Fraction(errors[0]), -1)
+    return functions.in_region(model.system, value, threshold, claim.cells.tree if claim.cells else None)
 
 
 def _coverage(result: Result | None, covers_code: bool) -> str:

@@ -22,6 +22,7 @@ from certkit.claims.statement import state_claim
 from certkit.errors import InputError, require_type
 from certkit.files import PathLike, require_writable, write_atomically
 from certkit.graph import Array
+from certkit.plot_trajectories import draw_trajectories, panel_count
 from certkit.result import Result
 from certkit.system.domain import Axis
 
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 
 FORMATS = (".png", ".svg", ".pdf")
 
-_GRID = 241
+_GRID, _CELL_GRID = 241, 720
+_CELLS = "#d9efdc"
 _MAX_PANELS = 6
 _LETTERS_AN_INCH = 18
 _REGION, _FILL, _TARGET, _FAILURE, _FLOW, _LEVELS = (
@@ -65,24 +67,33 @@ def write_plot(result: Result, path: PathLike, *, overwrite: bool = False) -> No
 
 
 def plot(result: Result, planes: Sequence[tuple[int, int]] | None = None) -> Figure:
-    """Above two states, a slice through the equilibrium for each pair of state indices in `planes`."""
+    """Above two states, a slice through the equilibrium for each pair of state indices in `planes`.
+
+    A horizon, or a trajectory that fails, is drawn against time instead.
+    """
     from matplotlib.figure import Figure
 
     system, claim = result.model.system, result.claim
     n = system.shown
-    planes = planes or _default_planes(n)
-    columns = min(len(planes), 3) or 1
-    rows = math.ceil(len(planes) / columns) or 1
-    size = (7.0, 6.2) if len(planes) < 2 else (4.2 * columns, 3.7 * rows + 1.5)
+    example = result.counterexample
+    in_time = system.require.horizon is not None or bool(example and example.time is not None)
+    planes = [] if in_time else planes or _default_planes(n)
+    count = panel_count(result) if in_time else len(planes)
+    columns = min(count, 3) or 1
+    rows = math.ceil(count / columns) or 1
+    size = (7.0, 6.2) if count < 2 else (4.2 * columns, (2.6 if in_time else 3.7) * rows + 1.5)
     figure = Figure(figsize=size, layout="constrained")
     panels, legend = figure.add_subfigure(figure.add_gridspec()[0]), dict[str, Any]()
-    if n == 1:
+    if in_time:
+        draw_trajectories(panels, result, columns, legend)
+    elif n == 1:
         _draw_line(panels, result, legend)
     for number, plane in enumerate(planes, start=1):
         _draw_plane(panels.add_subplot(rows, columns, number), result, plane, legend)
     title = f"{system.name}: {result.status}" + (f", {claim.kind}" if claim and result.proved else "")
     notes = ["slices through the equilibrium"] * (n > 2) + ["nominal flow"] * bool(system.uncertain)
     notes += ["nominal V"] * bool(system.domain.measured) + ["pending inputs at rest"] * bool(system.delay)
+    notes = ["any disturbance is constant"] * system.domain.is_disturbed if in_time else notes
     figure.suptitle(title + (f" ({'; '.join(notes)})" if notes else ""), parse_math=False)
     if claim:
         words = textwrap.fill(
@@ -130,11 +141,19 @@ def _sample(result: Result, states: Array) -> tuple[Array, Array]:
     return values[..., 0], values[..., 1:]
 
 
+def _in_cells(result: Result, states: Array) -> np.ndarray:
+    assert result.claim
+    assert result.claim.cells
+    rows = result.model.lyapunov_loop.domain.wrap(states.reshape(-1, states.shape[-1]))
+    return result.claim.cells.contain(rows).reshape(states.shape[:-1])
+
+
 def _label(axis: Axis) -> str:
     return f"{axis.name} ({axis.unit})" if axis.unit else axis.name
 
 
 def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict[str, Any]) -> None:
+    from matplotlib.colors import to_rgba
     from matplotlib.lines import Line2D
     from matplotlib.patches import Ellipse, Patch
 
@@ -146,6 +165,15 @@ def _draw_plane(axes: Axes, result: Result, plane: tuple[int, int], legend: dict
     value, motion = _sample(result, states)
     finite = value[np.isfinite(value)]
 
+    if claim and claim.cells:
+        ends = (np.linspace(low, high, _CELL_GRID + 1) for low, high in view)
+        pixels = np.tile(centre, (_CELL_GRID, _CELL_GRID, 1))
+        pixels[..., chosen] = np.stack(np.meshgrid(*((each[1:] + each[:-1]) / 2 for each in ends)), axis=-1)
+        image = _in_cells(result, pixels)[..., None] * np.array(to_rgba(_CELLS))
+        axes.imshow(
+            image, extent=(*view[0], *view[1]), origin="lower", aspect="auto", interpolation="nearest"
+        )
+        legend["proved cells"] = Patch(facecolor=_CELLS)
     if claim and finite.size and finite.min() < claim.level:
         axes.contourf(across, up, value, [finite.min() - 1, claim.level], colors=_FILL)
         axes.contour(across, up, value, [claim.level], colors=_REGION, linewidths=2, linestyles="-", zorder=3)
@@ -202,7 +230,8 @@ def _draw_line(figure: SubFigure, result: Result, legend: dict[str, Any]) -> Non
     system, claim = result.model.system, result.claim
     (centre, *pending), view = _centre(result), _view(result)[0]
     states = np.linspace(view[0], view[1], 2001)
-    value, motion = _sample(result, np.column_stack([states, np.tile(pending, (len(states), 1))]))
+    whole = np.column_stack([states, np.tile(pending, (len(states), 1))])
+    value, motion = _sample(result, whole)
     top, bottom = figure.subplots(2, sharex=True)
     top.plot(states, value, color=_REGION)
     bottom.plot(states, motion[:, 0], color="0.3")
@@ -210,6 +239,15 @@ def _draw_line(figure: SubFigure, result: Result, legend: dict[str, Any]) -> Non
     if claim and claim.final_level is not None:
         legend["level of the final set"] = top.axhline(claim.trapping_level, color=_TARGET, linestyle="--")
     for axes in (top, bottom):
+        if claim and claim.cells:
+            legend["proved cells"] = axes.fill_between(
+                states,
+                0,
+                1,
+                where=_in_cells(result, whole).tolist(),
+                color=_CELLS,
+                transform=axes.get_xaxis_transform(),
+            )
         if claim:
             legend[f"proved region, V <= {in_full(claim.level)}"] = axes.fill_between(
                 states, 0, 1, where=value <= claim.level, color=_FILL, transform=axes.get_xaxis_transform()

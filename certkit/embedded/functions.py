@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from certkit import graph
 from certkit.embedded import float32
+from certkit.embedded.cell_table import cell_test
 from certkit.embedded.program import FloatProgram, control_step
 from certkit.embedded.statements import Element, Entry, Statements, text_of
 from certkit.graph import Node
 from certkit.system.system import System
+
+if TYPE_CHECKING:
+    from certkit.native.cell_tree import CellTree
 
 
 @dataclass(frozen=True)
@@ -64,8 +69,8 @@ def step(system: System, controller: Node) -> CFunction:
     return _function(system, _step_manual(system), signature, body)
 
 
-def in_region(system: System, value: FloatProgram, threshold: float) -> CFunction:
-    """Says yes in the box, where the code's `value` is at most `threshold`."""
+def in_region(system: System, value: FloatProgram, threshold: float, cells: CellTree | None) -> CFunction:
+    """Says yes in the box, where the code's `value` is at most `threshold`, or in the `cells`."""
     entries = [*(Element("x", k) for k in range(system.dynamics.size)), *_kept(system), *_measured(system)]
     domain, body = system.domain, []
     for entry, column in zip(entries, domain.model_columns, strict=True):
@@ -77,11 +82,15 @@ def in_region(system: System, value: FloatProgram, threshold: float) -> CFunctio
             tests.append(f"{text_of(entry)} {sign}{'=' * (limit != 0 or clipped)} {text_of(limit)}")
         body.append(f"if (!({' && '.join(tests)})) return 0;")
     code = Statements(value, _inputs(system, "x"))
-    body += [*code.lines, f"return {code.results[0]} <= {text_of(threshold)};"]
+    below = f"{code.results[0]} <= {text_of(threshold)}"
+    ending = (
+        [f"if ({below}) return 1;", *cell_test(cells, entries[: domain.n])] if cells else [f"return {below};"]
+    )
+    body += [*code.lines, *ending]
     manual = [
         "Returns 1 only if the plant's state x, with all that the controller keeps and measures, is in the "
         "region of the claim. It returns 0 outside the box, for NaN, and within rounding of the "
-        "region's edge.",
+        "region's edge." + " Of the region's cells, the smallest are left out." * bool(cells),
         "",
         "Call it at a sample, before the step. x is the true state: near the edge, noisy readings can be in "
         "the region while the state is not.",

@@ -12,14 +12,17 @@ import numpy as np
 from certkit import graph
 from certkit.graph import Array, Node
 from certkit.search.rollouts import Rollouts
-from certkit.system.domain import Domain
+from certkit.system.domain import Axis, Domain
 from certkit.system.loop import ClosedLoop
+from certkit.system.periodicity import repeats
+from certkit.system.system import Requirements
 
 _FITS, _FIT_SAMPLES = 8, 1024
 _REPLICATES, _SAMPLES = 8, 2048
 _WIDENING = 1.8  # Of the covariance, so that the Gaussian reaches past the states seen so far.
 _UNCERTAIN_DRAWS = 8
 _NEW_SHARE = 0.8  # Of each fit. The rest of the last one keeps the covariance from collapsing.
+_DETOURS, _DETOUR_STEPS, _FAR = 1024, 3000, 10.0  # Starts, their steps, and half-widths that they may stray.
 _LARGE_SHARE = 1 / 3  # Of the box. Even samples find a basin of this size well enough.
 
 
@@ -28,6 +31,7 @@ class Basin:
     """`error` is the standard error of `volume`. `undecided` is the volume still under way at the last step.
 
     `mean` and `covariance` are those of the states that converge. Volumes are of the first `shown` states.
+    `beyond` is the volume that converges too, but not within the box or `always`, where that was simulated.
     """
 
     domain: Domain
@@ -37,6 +41,7 @@ class Basin:
     error: float = 0.0
     undecided: float = 0.0
     shown: int | None = None
+    beyond: float = 0.0
 
     def around(self, count: int, rng: np.random.Generator) -> Array:
         """States in the box. The smaller the basin, the more of them are drawn in or around it."""
@@ -97,6 +102,27 @@ def simulate_basin(
         undecided += float(weights @ ~(arrived | escaped)) / _REPLICATES
     error = float(np.std(volumes, ddof=1) / np.sqrt(_REPLICATES))
     return replace(basin, volume=float(np.mean(volumes)), error=error, undecided=undecided, shown=shown)
+
+
+def volume_beyond(loop: ClosedLoop, home: Node, fastest_rate: float, steps: int) -> float:
+    """Of the states that leave the box and still arrive, also by whole turns of any angle."""
+    system, rng, steps = loop.system, np.random.default_rng(1), min(steps, _DETOUR_STEPS)
+    states = loop.domain.sample(_DETOURS, rng)
+    states[:, system.shown :] = system.equilibrium_state[system.shown :]
+    points, still = loop.domain.with_nominal(states), graph.constant(0.0)
+    endings = Rollouts(loop, {}, integrand=still, target=home, fastest_rate=fastest_rate)({}, points, steps)
+    axes = list(system.states)
+    for k, centre in enumerate(system.equilibrium_state[: system.dynamics.size]):
+        turn = Axis(axes[k].name, centre - graph.PI, centre + graph.PI, periodic=True)
+        around = Domain((*axes[:k], turn, *axes[k + 1 :]), system.uncertain)
+        is_angle = k in system.simulation.wrap or repeats(loop.drift, around, k)
+        axes[k] = turn if is_angle and not axes[k].periodic else axes[k]
+    free = ClosedLoop(replace(system, states=tuple(axes), require=Requirements()), loop.controller)
+    far = loop.domain.middle[:, None] + _FAR * np.outer(loop.domain.half_widths, [-1, 1])
+    detours = Rollouts(free, {}, integrand=still, target=home, fastest_rate=fastest_rate, bounds=far)
+    return float(
+        detours({}, points[endings.escaped], steps).arrived.sum() / _DETOURS * system.shown_domain.volume
+    )
 
 
 def _refit(basin: Basin, states: Array, weights: Array) -> Basin:

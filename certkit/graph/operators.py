@@ -162,8 +162,8 @@ def _clip_partials(_: Node, x: Node, low: Node, high: Node) -> tuple[Operand, ..
 
 
 def _expand_where(_: Node, test: Node, positive: Node, otherwise: Node) -> Node:
-    side = sign(test) * 0.5
-    return (0.5 + side) * positive + (0.5 - side) * otherwise
+    side = relu(sign(test))
+    return side * positive + (1 - side) * otherwise
 
 
 def _arcsine_slope(x: Node) -> Node:

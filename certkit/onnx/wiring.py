@@ -29,6 +29,11 @@ def controller_from(output: Node, system: System, origin: str) -> Node:
             f"{origin} is never used, since action under [policy] of {system.name!r} is a whole controller; "
             "write y[0] there, or leave out the network"
         )
+    if system.policy.output_size not in (None, output.size):
+        raise InputError(
+            f"{origin} gives {output.size} number(s), but output_size under [policy] of {system.name!r} is "
+            f"{system.policy.output_size}; for a discrete action, export the network with its ArgMax"
+        )
     if action is None:
         return checked_controller(output, system, origin)
     reads = [node for node in graph.topological([action]) if node.op == "variable" and node.data == "y"]

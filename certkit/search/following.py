@@ -18,8 +18,7 @@ from certkit.graph.compiled.program import Indices
 from certkit.native.follower import Fates, Follower, Starts
 from certkit.query import MAX_DEPTH, Progress
 from certkit.runner import Runner
-from certkit.search.trajectories import Trajectories, period_of, refined
-from certkit.system.domain import uniform
+from certkit.search.trajectories import Trajectories, as_states, period_of, refined, starts_in
 from certkit.system.loop import ClosedLoop
 from certkit.system.require_table import MAX_SAMPLES
 from certkit.system.time.bounds import MOST_SUBSTEPS, JourneyBounds
@@ -67,7 +66,7 @@ class Following:
         self._arrivals, self._runner, self._report = arrivals, runner, report
         self._loop, self._arrived, self._work_left = arrivals.loop, arrived, most_work
         self._rng, self._widths = np.random.default_rng(0), np.ptp(arrivals.box, axis=1)
-        self.trajectories = self._simulate(self._starts(_SIMULATED))
+        self.trajectories = self._simulate(starts_in(arrivals.box, _SIMULATED, self._rng))
 
     def run(self) -> Setback | None:
         """None once every start has arrived."""
@@ -83,16 +82,8 @@ class Following:
             return self._doubt(runs.points[late.argmax(), 0], "limit")
         return self._cover(bounds)
 
-    def _starts(self, count: int) -> Array:
-        """The centre, and points of which half are corners."""
-        box = self._arrivals.box
-        corners = np.where(self._rng.random((count // 2, len(box))) < 0.5, *box.T)
-        return np.vstack([box.mean(axis=1), corners, uniform(box, count // 2 - 1, self._rng)])
-
     def _as_states(self, points: Array) -> Array:
-        loop, start = self._loop, self._arrivals.start
-        given = dict(zip(loop.variables, np.hsplit(points, [loop.n]), strict=False))
-        return np.hstack([graph.evaluate([start], given)[0], points[:, loop.n :]]) if start else points
+        return as_states(self._loop, self._arrivals.start, points)
 
     def _simulate(self, starts: Array) -> Trajectories:
         loop, horizon, starts = self._loop, self._loop.system.require.horizon, self._as_states(starts)

@@ -15,6 +15,7 @@ from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds
 from certkit.system.conditions import TIME
+from certkit.system.domain import uniform
 from certkit.system.loop import ClosedLoop
 from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, JourneyBounds
 
@@ -23,6 +24,18 @@ _STEPS_A_PERIOD, _LEAST_PERIODS = 3, 8
 _PADDING_POINTS, _RATE_POINTS, _LEAST_OF_MOST = 256, 64, 0.05
 # By the flow's order: the padding over what the simulations need. The lower that order, the more it costs.
 _SPARE = {1: 2.5, 2: 2.5, 3: 8.0}
+
+
+def starts_in(box: Array, count: int, rng: np.random.Generator) -> Array:
+    """The centre, and points of which half are corners."""
+    corners = np.where(rng.random((count // 2, len(box))) < 0.5, *box.T)
+    return np.vstack([box.mean(axis=1), corners, uniform(box, count // 2 - 1, rng)])
+
+
+def as_states(loop: ClosedLoop, start: Node | None, points: Array) -> Array:
+    """Points of a box of starts, with the states that they stand for."""
+    given = dict(zip(loop.variables, np.hsplit(points, [loop.n]), strict=False))
+    return np.hstack([graph.evaluate([start], given)[0], points[:, loop.n :]]) if start else points
 
 
 def period_of(loop: ClosedLoop, points: Array) -> Fraction:

@@ -20,6 +20,13 @@ _REMEDY = "run `certkit verify MODEL --out certificate.json` and export that fil
 def to_smt2(model: Model, proof: Proof | None) -> str:
     """One `check-sat` for each query of `model.claim`. The claim holds if every answer is "unsat"."""
     claim, local = model.claim, proof.local if proof else None
+    if claim and (claim.cells or not claim.has_region):
+        raise InputError(
+            "SMT-LIB cannot state that boxes are followed through the loop; check the claim with "
+            "`certkit check`"
+            + ", or export what `certkit verify MODEL --out FILE` proves without the cells"
+            * claim.has_region
+        )
     if claim is None or model.certificate is None:
         raise InputError(f"the model has no claim to write as SMT-LIB; {_REMEDY}")
     loop = model.lyapunov_loop
@@ -42,7 +49,7 @@ def to_smt2(model: Model, proof: Proof | None) -> str:
         "; Each check-sat asks for a violation. The claim holds if every answer is unsat.",
         "(set-logic ALL)",
     ]
-    for query in claim.queries(loop, local):
+    for query in (case for each in claim.queries(loop, local) for case in each.by_case()):
         violations = Violations(query)
         cases = violations.of_band() + violations.of_goal(query.lower, query.upper)
         body = smtlib.commands(violations.formula.asking(cases))

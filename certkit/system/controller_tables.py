@@ -55,7 +55,7 @@ def memory(file: tables.SystemFile, terms: Terms) -> list[Node]:
 
 def policy(table: tables.PolicyTable, terms: Terms) -> PolicyWiring:
     observation = action = None
-    if (table.observation or table.output) and not (terms.inputs or terms.stored):
+    if (table.observation or table.output or table.output_size) and not (terms.inputs or terms.stored):
         raise InputError("[policy] would have no effect, since the system has no inputs; remove it")
     if table.observation:
         with located("[policy] observation"):
@@ -67,10 +67,10 @@ def policy(table: tables.PolicyTable, terms: Terms) -> PolicyWiring:
                     f"{len(table.action)} expression(s) for {len(terms.inputs)} input(s); give one for each"
                 )
             size = max(map(outputs_in, table.action))
-            if not size and (table.observation or table.output):
+            if not size and (table.observation or table.output or table.output_size):
                 raise InputError("the network's output is never used; write y[0] for its first entry")
             action = _wiring(table.action, terms, graph.variable("y", size) if size else None)
-    return PolicyWiring(observation, action, table.output)
+    return PolicyWiring(observation, action, table.output, table.output_size)
 
 
 def _wiring(expressions: Sequence[str], terms: Terms, outputs: Node | None) -> Node:

@@ -32,6 +32,7 @@ class PolicyWiring:
     observation: Node | None = None
     action: Node | None = None
     output: str | None = None
+    output_size: int | None = None
 
     @property
     def is_given(self) -> bool:

@@ -95,7 +95,7 @@ class Quantity(Table):
     unit: Label | None = None
 
 
-class State(Quantity):
+class StateEntry(Quantity):
     periodic: StrictBool = False
 
 
@@ -131,6 +131,7 @@ class PolicyTable(Table):
     observation: Expressions | None = None
     action: Expressions | None = None
     output: str | None = None
+    output_size: Count | None = None
 
 
 class Require(Table):
@@ -170,7 +171,7 @@ class SystemFile(Table):
     name: Label = "unnamed"
     description: Label = ""
     parameters: dict[str, Parameter] = {}
-    states: Annotated[dict[str, State], Field(min_length=1)]
+    states: Annotated[dict[str, StateEntry], Field(min_length=1)]
     inputs: dict[str, Quantity] = {}
     disturbances: dict[str, Disturbance] = {}
     definitions: dict[str, Expression] = {}

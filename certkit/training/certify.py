@@ -38,14 +38,19 @@ class Certification(Run):
 
     @property
     def share(self) -> float | None:
-        """The proved region's volume over the simulated one. Both are sampled, so it may be just above 1."""
-        volume = self.result.volume
-        return volume.estimate / self.basin.volume if volume and self.basin and self.basin.volume else None
+        """The proved volume over all that converges, in the box or not. Sampling may put it just above 1."""
+        volume, whole = self.result.volume, self.basin and self.basin.volume + self.basin.beyond
+        return volume.estimate / whole if volume and whole else None
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         basin = self.basin
-        simulated = basin and {"estimate": basin.volume, "error": basin.error, "undecided": basin.undecided}
+        simulated = basin and {
+            "estimate": basin.volume,
+            "error": basin.error,
+            "undecided": basin.undecided,
+            "beyond": basin.beyond,
+        }
         settling = self.settling.to_dict() if self.settling else {}
         return super().to_dict() | settling | {"simulated_volume": simulated, "share": self.share}
 
@@ -85,7 +90,7 @@ def certify(
             trainer = kind(model.system, chosen, settling, None if settling.stable else cegar.semi_axes)
             run = cegar.run(lambda: trainer)
             with contextlib.suppress(OutOfTimeError):
-                basin = trainer.basin if run.ending != "interrupted" else None
+                basin = trainer.whole_basin if run.ending != "interrupted" else None
             if not run.history:
                 run = replace(run, result=replace(run.result, model=model))
     return Certification(

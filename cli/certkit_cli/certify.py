@@ -77,12 +77,16 @@ def _closing_lines(found: Certification) -> list[str]:
         )
         if basin.undecided > basin.error:
             line += f" Another {basin.undecided:.3g} stays in it, but settles elsewhere or too slowly."
+        if basin.beyond:
+            line += f" Another {basin.beyond:.3g} arrives after leaving the box, which no claim allows; "
+            line += "widen the box, or mark an angle as periodic."
         lines.append(line)
     elif found.settling and found.settling.is_too_stiff:
         lines.append(f"The loop's poles are too far apart to simulate its {size}.")
     if volume and found.share:
         lines.append(
-            f"The proved region's {size}, about {volume.estimate:.4g}, is {found.share:.1%} of that."
+            f"The proved region's {size}, about {volume.estimate:.4g}, is {found.share:.1%} of all "
+            "that arrives."
         )
     notice = found.settling and found.settling.notice
     if notice and notice not in found.result.reason:

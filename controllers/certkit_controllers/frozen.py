@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt, field_validator
 from certkit.certificate import FAMILIES, quadratic
 from certkit.certificate.blend import Blend
 from certkit.errors import InputError
-from certkit.evaluation.basin import Basin
+from certkit.evaluation.basin import Basin, volume_beyond
 from certkit.evaluation.settling import Settling, find_settling
 from certkit.graph import Array
 from certkit.graph.compiled.function import Function
@@ -135,6 +135,12 @@ class FrozenPolicy(Trainer):
     @cached_property
     def basin(self) -> Basin | None:
         return None if self.settling.is_too_stiff else self._local.basin(self._loop)
+
+    @property
+    def whole_basin(self) -> Basin | None:
+        loop, local = self._loop, self._local
+        beyond = self.basin and volume_beyond(loop, local.home, local.fastest_rate, local.rollout_steps(loop))
+        return self.basin and replace(self.basin, beyond=beyond or 0.0)
 
     @cached_property
     def _engine(self) -> Synthesis:

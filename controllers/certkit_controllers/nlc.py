@@ -39,7 +39,7 @@ class NlcSettings(Settings):
 
 class Nlc(Trainer):
     settings_type = NlcSettings
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": {"margin": 0.0}}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": {"margin": 0.0, "enlarge": False}}
     settings: NlcSettings
 
     def __init__(self, system: System, settings: NlcSettings) -> None:

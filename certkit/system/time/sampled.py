@@ -32,7 +32,7 @@ class Sampled(Stepped):
         return (
             f"sampled every {self.period:.12g}: the exact flow with the input held. "
             "The region, the final set and their bounds hold at the samples; "
-            "the box and any `settle` hold between them too"
+            "the box and [require] hold between them too"
         )
 
     def motion(self, loop: LoopParts, bounds: FlowBounds | None) -> Motion:

@@ -34,4 +34,4 @@ class LacSettings(ZubovSettings):
     critic: Layers = Field(default=[10, 10], description="widths of the critic's hidden layers")
 
 
-PAPER: dict[str, Any] = {"alpha": 0.2, "scaled": False}
+PAPER: dict[str, Any] = {"alpha": 0.2, "scaled": False, "enlarge": False}

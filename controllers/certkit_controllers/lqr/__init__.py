@@ -43,7 +43,7 @@ class LqrSettings(Settings):
 
 class Lqr(AroundRegulator):
     settings_type = LqrSettings
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": {"weights": "identity"}}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": {"weights": "identity", "enlarge": False}}
     settings: LqrSettings
 
     def __init__(self, system: System, settings: LqrSettings) -> None:
