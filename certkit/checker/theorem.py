@@ -162,7 +162,9 @@ class Theorem(ABC):
         """The system's `[require]` table. An initial set that `is_followed` need only lie in the box."""
         asked = self.system.require
         if asked.initial:
-            template, state = self._initial_set(self._of_states("[require] initial", [], self.region))
+            template, state = self._initial_set(
+                self._of_states("[require] initial", [], self.region), is_followed
+            )
             goals = [] if is_followed else [self.at(state, self.region)]
             for i, _, goal in self.outside(state, self.low, self.high) if self.shift else ():
                 goals += [goal] * (i not in asked.initial and i not in self.wrapped)
@@ -189,7 +191,7 @@ class Theorem(ABC):
             yield self._destination(box, arrived, None)
 
     def from_initial_set(self, arrived: Node | None) -> Destination:
-        box, state = self._initial_set(self.everywhere("initial", [], self.region))
+        box, state = self._initial_set(self.everywhere("initial", [], self.region), True)
         return self._destination(box, arrived, None if state is self.x else state)
 
     def _destination(self, box: Condition, arrived: Node | None, start: Node | None) -> Destination:
@@ -213,7 +215,7 @@ class Theorem(ABC):
         matrix, offset = self.claim.final_ellipsoid, self.offset - self.shift if self.shift else self.offset
         return [dot(offset, matmul(matrix, offset)) - 1] if matrix else []
 
-    def _initial_set(self, template: Condition) -> tuple[Condition, Node]:
+    def _initial_set(self, template: Condition, is_followed: bool) -> tuple[Condition, Node]:
         """That on its box, and the state for a point. One that is not named moves as the equilibrium does."""
         named = self.system.require.initial
         at_rest = (Axis("", constant(value), constant(value)) for value in self.declared)
@@ -225,7 +227,7 @@ class Theorem(ABC):
             # Balls cannot tell that 0.1 <= 0.1.
             above = asked.low is axis.low or self.lows[i] <= low
             below = asked.high is axis.high or high <= self.highs[i]
-            inside = i in self.wrapped or (above and below)
+            inside = i in self.wrapped or (axis.periodic and is_followed) or (above and below)
             require(inside, f"[require] initial for {axis.name} does not lie inside the box")
             extent = ((low + high) / 2, (high - low) / 2) if low < high else (low.union(high), ZERO)
             template.middle[i], template.half[i] = extent

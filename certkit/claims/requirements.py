@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from certkit import graph
 from certkit.claims.claim import Claim
@@ -36,21 +36,29 @@ def initial_set(loop: ClosedLoop) -> tuple[Box, Node | None]:
 
 
 def initial_in_the_box(loop: ClosedLoop) -> Iterator[Query]:
+    return _in_their_ranges("range", loop, {*range(loop.n)} - {*loop.system.domain.periodic})
+
+
+def _in_their_ranges(name: str, loop: ClosedLoop, states: Container[int]) -> Iterator[Query]:
     (box, start), whole = initial_set(loop), loop.domain.box.inner
     state, axes = start or loop.x, zip(_initial_axes(loop), loop.system.states, _moving(loop), strict=True)
     for k, (asked, axis, moves) in enumerate(axes):
-        if k in loop.domain.periodic:
+        if k not in states:
             continue
         if moves or not (asked.low is axis.low or box.outer[k, 0] >= whole[k, 0]):
-            yield Query(f"range:{k}:low", loop.variables, box, axis.low - state[k])
+            yield Query(f"{name}:{k}:low", loop.variables, box, axis.low - state[k])
         if moves or not (asked.high is axis.high or box.outer[k, 1] <= whole[k, 1]):
-            yield Query(f"range:{k}:high", loop.variables, box, state[k] - axis.high)
+            yield Query(f"{name}:{k}:high", loop.variables, box, state[k] - axis.high)
 
 
 def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
-    """R contains the initial set. In place of the last query, that set may be followed into R."""
+    """R contains the initial set.
+
+    In place of the queries named "initial", that set may be followed into R.
+    """
     if loop.system.require.initial:
         yield from initial_in_the_box(loop)
+        yield from _in_their_ranges("initial", loop, loop.seams)
         box, start = initial_set(loop)
         v = loop.domain.with_first(start or loop.x, loop.v)
         yield Query("initial", loop.variables, box, v - loop.below(claim.level))

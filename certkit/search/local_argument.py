@@ -139,7 +139,7 @@ class LocalSearch:
         queries = [*asymptotic.contraction(loop, target, local), target.query("", loop.v)]
         values = Function(loop.variables, [query.goal for query in queries])(points)
         values[~loop.domain.contains(self._moved(points)[:, : loop.n])] = np.inf
-        highest = values.reshape(len(_SHRINKAGES), -1, loop.n + 1).max(axis=1)
+        highest = values.reshape(len(_SHRINKAGES), -1, len(queries)).max(axis=1)
         excess, v = highest[:, :-1].max(axis=1), highest[:, -1]
         # Half of the margin at the centre is left to the proof.
         roomy = (excess < min(0.5 * excess[-1], 0)) & (v < 0.5 * (trap + v[-1]))

@@ -46,14 +46,16 @@ def find_shortfall(
     assert claim is not None
     if not loop.is_exact:  # What limits the levels may then be the enclosure alone.
         attempt = replace(attempt, ceiling=np.inf, least_trap=-1e300)
-    for query in requirements.initial_states(loop, claim):
+    for query in (queries := [*requirements.initial_states(loop, claim)]):
         if obstacle := finder.obstacle(query):
             if query.condition == "range":
                 return Shortfall(obstacle, obstacle.witness, obstacle.witness is not None)
             if arrivals:
-                if setback := _not_arriving(finder, arrivals, query):
+                if setback := _not_arriving(finder, arrivals, queries[-1]):
                     return setback
-                continue
+                break
+            if query is not queries[-1]:  # It lies across a seam.
+                return Shortfall(obstacle)
             ceiling = min(attempt.ceiling, 1e300) if level is None else loop.above(level)
             return Shortfall(obstacle, _violation(replace(query, goal=loop.v - ceiling), obstacle))
     for query in requirements.settling(loop, claim):

@@ -92,17 +92,19 @@ def test_no_start_in_the_proved_region_falls_in_the_environment(folder, capsys):
 
     model = load_model("run/certificate.json")
     value, level = model.certificate.value, claim["level"]
-    states = starts_in(value, level)
-    assert len(states) == 300
+    corners = np.vstack(model.claim.cells.boxes)
+    states = np.vstack([starts_in(value, level), np.random.default_rng(2).permutation(corners)[:300]])
+    assert len(states) == 600
+    assert ((np.cos(states[:, 0]) < -0.5) & (np.abs(states[:, 1]) < 3)).any(), "some must swing up"
     envs, observations = pendulums(states)
     (written,) = onnxruntime.InferenceSession("run/model.onnx").run(["u"], {"x": states.astype(np.float32)})
     np.testing.assert_allclose(written, agent.predict(observations, deterministic=True)[0], atol=1e-4)
-    for _ in range(300):
+    for _ in range(400):
         expected = at(model.system.closed_loop(model.controller), states)
         states, observations = step(envs, agent.predict(observations, deterministic=True)[0])
         np.testing.assert_allclose(states, expected, atol=1e-4)
-        assert at(value, states).max() <= level + 1e-5
-    assert np.abs(states - model.claim.centre).max() < 0.05
+        assert at(value, states[:300]).max() <= level + 1e-5
+    assert np.abs(SYSTEM.domain.difference(states, np.array(model.claim.centre))).max() < 0.05
     assert np.cos(model.claim.centre[0]) > 0.9
 
 

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import certkit
 from certkit import (
     Certificate,
     InputError,
@@ -253,3 +254,21 @@ def test_the_command_overwrites_neither_file(tmp_path, monkeypatch, capsys):
     assert main(["export", "proof.json", "--to", "c", "--out", "controller.c", "--force", "--json"]) == 0
     answer = json.loads(capsys.readouterr().out)
     assert (answer["files"], answer["covers_code"]) == (["controller.c", "controller.h"], True)
+
+
+def test_the_region_test_knows_the_largest_cells_and_no_state_beyond_them(tmp_path):
+    system = certkit.parse_system(
+        'states = { x = { range = ["-pi", "pi"], periodic = true }, y = [-6, 6] }\ninputs.u = [-4, 4]\n'
+        'dynamics = { x = "y", y = "sin(x) + u" }\npolicy.action = ["-3*sin(x) - 2*y"]\n'
+        'time = { model = "euler", sample_time = 0.1 }'
+    )
+    result = certkit.verify(certkit.load_model(None, system, "2*x^2 + x*y + y^2"), enlarge=True)
+    model, (low, high) = replace(result.model, claim=result.claim), result.claim.cells.boxes
+    rows = np.vstack([points_of(model), low, high, [[0, 5], [3, 0]]]).astype(np.float32).astype(float)
+    below = graph.evaluate([model.certificate.value], {system.x: rows})[0][:, 0] <= result.level
+    says_yes, in_cells = (
+        compiled(model, tmp_path, result.proof)[1](rows)[0] > 0,
+        result.claim.cells.contain(rows),
+    )
+    assert not (says_yes & ~below & ~in_cells).any()
+    assert says_yes[: len(points_of(model))].mean() > 0.8 > 0.5 > below.mean()
