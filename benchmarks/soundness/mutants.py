@@ -162,6 +162,47 @@ MUTANTS += [Mutant(f"sampled: {name}", tests, f"{path}.py", *edit) for name, tes
     ("rounding moves nothing", EXPORT, "system/loop", "len(errors)) * errors", "len(errors)) * 0"),
 ]]
 
+FOLLOWED, SETS = "claims/test_traps_following.py", "native/test_following.py"
+MUTANTS += [Mutant(f"following: {name}", tests, f"{path}.py", *edit) for name, tests, path, *edit in [
+    ("no error of its own", SETS, "native/transport",
+     "count + output] = error = lane", "count + output], error = 0, lane"),
+    ("boxed generators are lost", SETS, "native/tube",
+     "boxed[..., None] * np.eye", "0 * boxed[..., None] * np.eye"),
+    ("a cell of equal rank counts", SETS, "native/cell_lookup",
+     "[node] < ranks[row]", "[node] <= ranks[row]"),
+    ("one side of a switch", FOLLOWED, "native/follower",
+     "for other in (0.0, -1.0)[", "for other in (1.0, 1.0)["),
+    ("duties at samples only", FOLLOWED, "claims/journey", "(always, way, self._time + elapsed)",
+     "(always, loop.x, self._time)"),
+    ("exits at samples only", FOLLOWED, "claims/journey", "motion.passages or [motion.end]", "[motion.end]"),
+    ("no finally", FOLLOWED, "claims/journey", "duties = self._at_the_horizon(last)", "duties = []"),
+    ("no seam", FOLLOWED, "claims/journey", "ClosedLoop(system, loop.controller).seams", "[]"),
+    ("a disturbance is its middle", FOLLOWED, "claims/journey",
+     'graph.free("drawn", domain.w.size)', "0 * domain.w"),
+    ("a deadline is a sample late", FOLLOWED, "system/conditions", "first=Moment(limit, is_closed)",
+     "first=Moment(limit, 1)"),
+    ("V always repeats", FOLLOWED, "claims/lyapunov_loop", "[*super()._must_repeat(), self.v]",
+     "super()._must_repeat()"),
+    ("a sign is never zero", FOLLOWED, "graph/jumps", ", (constant(0.0), (test, -test))]", "]"),
+    ("a jump contracts", FOLLOWED, "claims/asymptotic", "if loop.cases:", "if False:"),
+    ("always is not asked of a region", FOLLOWED, "system/loop",
+     "else self.system.require.always)", "else ())"),
+    ("the checker has no error of its own", SETS, "checker/bundle", "self._append(targets, error)",
+     "self._append(targets, 0 * error)"),
+    ("the checker loses boxed generators", SETS, "checker/bundle",
+     "box[..., None] * ar", "0 * box[..., None] * ar"),
+    ("the checker lands in any cell", FOLLOWED, "checker/route", "boxes[0, -1, sets.owners])",
+     "boxes[0, -1, sets.owners] + 1)"),
+    ("the checker takes one side", FOLLOWED, "checker/route", "np.repeat([1.0, 0.0]", "np.repeat([1.0, 1.0]"),
+    ("the checker looks at samples only", FOLLOWED, "checker/itinerary", "in step.ways or [", "in ["),
+    ("the checker has no finally", FOLLOWED, "checker/itinerary", "asked.at_the_horizon,", "(),"),
+    ("the checker's cells may be anywhere", FOLLOWED, "checker/theorem", "inside = i in self._repeating or",
+     "inside = True or"),
+    ("the checker's sign is never zero", FOLLOWED, "checker/cases",
+     ", (constant(0), [test, 0 - test])]", "]"),
+    ("the checker's V always repeats", FOLLOWED, "checker/loop", "[value, *substitute(", "[*substitute("),
+]]
+
 NUMBERS, CHECKED = "checker/test_arithmetic.py", "checker/test_checker.py"
 CUTS = "checker/test_subdivisions.py"
 WIRED, ASKED, BESIDE = "checker/test_loops.py", "checker/test_limits.py", "store/test_side_files.py"

@@ -91,7 +91,7 @@ class CellGrowth:
         runs = Trajectories(self._loop, self._starts[beyond][:128], self._period, longest)
         runs.end_where(runs.values(self._excess)[..., 0] < 0)
         widths, scales = self._loop.domain.widths, runs.spreads()
-        bounds, points = runs.bounds(_FLOW_ERROR * widths), runs.points[:_PROBES, 0]
+        bounds, points = runs.bounds(_FLOW_ERROR * widths), runs.starts[:_PROBES]
         while bounds:
             self.record.prepare(bounds, np.append(widths, scales[len(widths) :]), _HOPELESS_ERROR * widths)
             if not bounds.flow or bounds.flow.substeps == MOST_SUBSTEPS or self._loop.domain.is_disturbed:

@@ -76,10 +76,10 @@ class Following:
         if bounds is None:
             return Setback("the flow from the initial set has no enclosure; it is not defined, or too stiff")
         worst = np.argsort(-margins)[:_CONFIRMED]
-        if margins[worst[0]] > 0 and (violation := self._confirmed(runs.points[worst, 0], bounds)):
+        if margins[worst[0]] > 0 and (violation := self._confirmed(runs.starts[worst], bounds)):
             return violation
         if self._arrived and (late := runs.counts[:, -1] | (margins > 0)).any():
-            return self._doubt(runs.points[late.argmax(), 0], "limit")
+            return self._doubt(runs.starts[late.argmax()], "limit")
         return self._cover(bounds)
 
     def _as_states(self, points: Array) -> Array:

@@ -75,7 +75,7 @@ def _not_arriving(finder: LevelFinder, arrivals: Arrivals, inside: Query) -> Set
     assert isinstance(ledger.backend, NativeBackend)
     excess = graph.substitute([inside.goal], {arrivals.start: loop.x})[0] if arrivals.start else inside.goal
     following = Following(arrivals, ledger.backend.runner, ledger.clock.report, excess, _FOLLOWING_WORK)
-    for start in () if arrivals.start or loop.domain.is_disturbed else following.trajectories.points[:16, 0]:
+    for start in () if arrivals.start or loop.domain.is_disturbed else following.trajectories.starts[:16]:
         low, high = enclose_equilibrium(loop, start) or (None, None)
         if low is not None and high is not None and ([low, -high] >= inside.box.inner.T * [[1], [-1]]).all():
             rest = 0.5 * low + 0.5 * high

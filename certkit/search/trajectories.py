@@ -61,8 +61,9 @@ class Trajectories:
     def __init__(self, loop: ClosedLoop, starts: Array, period: Fraction, samples: int) -> None:
         self.loop, self.period, steps = loop, period, 1 if loop.time.period else _STEPS_A_PERIOD
         step = Function(loop.variables, [loop.step(float(period) / steps)[0], *loop.variables[1:]])
-        self.points = step.iterate(starts, samples * steps, every=steps)
-        self.counts = np.logical_and.accumulate(loop.domain.contains(self.points[..., : loop.n]), axis=1)
+        self.starts, whole = starts, loop.system.domain
+        self.points = step.iterate(whole.wrap(starts), samples * steps, every=steps)
+        self.counts = np.logical_and.accumulate(whole.contains(self.points[..., : loop.n]), axis=1)
 
     def values(self, output: Node) -> Array:
         """Of a graph of the loop's variables, the input and the time."""
@@ -83,7 +84,7 @@ class Trajectories:
 
         Below zero, it breaks none.
         """
-        asked, domain, samples = self.loop.system.require, self.loop.domain, self.points.shape[1]
+        asked, domain, samples = self.loop.system.require, self.loop.system.domain, self.points.shape[1]
         states, (low, high) = self.points[..., : domain.n], domain.limits.T
         worst = (np.maximum(low - states, states - high) / domain.widths).max(axis=2)
         for clause in (*asked.always, *asked.at_the_horizon):
