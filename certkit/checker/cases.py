@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 from typing import TypeAlias
 
@@ -15,9 +15,13 @@ Resolution: TypeAlias = tuple[dict[Node, Node], list[Node]]
 Options: TypeAlias = list[tuple[Node, list[Node]]]
 
 
-def resolutions(outputs: Sequence[Node]) -> list[Resolution]:
-    """None if there is no jump. Every point is in one of them, and a tie is in that of each choice."""
-    jumps = {node for node in topological(outputs) if _options(node, 0)}
+def choices_in(outputs: Sequence[Node]) -> list[Node]:
+    return [node for node in topological(outputs) if _options(node, 0)]
+
+
+def resolutions(outputs: Sequence[Node], kept: Iterable[Node]) -> list[Resolution]:
+    """Every point is in one of them, and a tie is in that of each choice. None if each jump is `kept`."""
+    jumps = set(choices_in(outputs)).difference(kept)
     found = list(islice(_resolved([*outputs], jumps, {}, []), MOST_CASES + 1)) if jumps else []
     require(len(found) <= MOST_CASES, "the controller has too many cases")
     return found

@@ -5,13 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import ClassVar
 
 from flint import arb
 
 from certkit.checker.balls import Balls, evaluate, vector
-from certkit.checker.cases import resolutions
+from certkit.checker.cases import Resolution, choices_in, resolutions
 from certkit.checker.functions import ZERO
 from certkit.checker.itinerary import Destination
 from certkit.checker.loop import WiredLoop, ends, wrapped_states
@@ -69,7 +69,6 @@ class Theorem(ABC):
         self.loop = loop = WiredLoop(system, controller, bounds)
         self.system, self.claim, self.time = system, claim, loop.time
         self.switching = [*loop.plant.held.values(), *loop.others]
-        self.cases = [] if self.time.exits_at_faces else resolutions(self.switching)
         self._repeating = wrapped_states(system, controller, constant(0.0))
         self._rounding = rounding_goals(system, controller, bounds.rounding)
         self.n, self.uncertain = len(system.states), len(system.uncertain)
@@ -92,6 +91,15 @@ class Theorem(ABC):
         self.centre, self.declared = vector(map(arb, claim.centre)), system.equilibrium_state.tolist()
         self.offset = self.x - constant(claim.centre or self.declared)
         self.region, self.trap = self._excess(claim.level), self._excess(claim.trapping_level)
+
+    @cached_property
+    def cases(self) -> list[Resolution]:
+        """A jump that the plant or `always` has too is not the controller's to choose, so it must be regular."""
+        if self.time.exits_at_faces:
+            return []
+        plant, asked = self.loop.plant, self.system.require.always
+        excesses = (in_primitives(each, with_lengths=True) for clause in asked for each in clause.excesses)
+        return resolutions(self.switching, map(plant.at_start, choices_in([plant.field, *excesses])))
 
     def _require_as_read(self) -> None:
         """The system's reader judges constants in doubles, and prints them so. There 1e16 + 1 - 1e16 is 0."""

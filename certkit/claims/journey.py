@@ -42,7 +42,7 @@ class Journey:
         fits = not self.is_held or (horizon is None or bounds.period == loop.time.exact_period)
         if not (fits and bounds.period > 0 and (horizon or 0) % bounds.period == 0):
             raise InputError("the proof's step does not fit the horizon; run `certkit verify` again")
-        self._jumps = jumps_in(loop.switching) if self.is_held else []
+        self._jumps = loop.jumps
         self._sides = [graph.variable(f"side {k}", jump.size) for k, jump in enumerate(self._jumps)]
         self._turns = {k: graph.variable(f"turns {k}", 1) for k in system.domain.periodic}
         self._clock = graph.variable("clock", 1)

@@ -65,7 +65,7 @@ def assumptions_of(loop: ClosedLoop) -> Rows:
         wiring = "; it is the formula under [policy]" if formula is system.clip(loop.controller) else wiring
         limits = ", ".join(map(range_of, system.inputs))
         rows.append(("controller", f"reads {_readings(system)}, and is clipped to {limits}{wiring}"))
-    if loop.cases:
+    if loop.jumps:
         rows.append(("jumps", "at a tie between the controller's choices, any of them is covered"))
     for state in (system.states[k] for k in system.domain.periodic):
         rows.append(("periodic", f"{range_of(state)}, whose ends are one point; it is read in that range"))

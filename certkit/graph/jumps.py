@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from certkit.errors import InputError
@@ -25,9 +25,14 @@ def jumps_in(outputs: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node.op in ("sign", "where") and not node.args[0].is_constant]
 
 
-def cases_of(outputs: Sequence[Node]) -> list[Case]:
-    """At each point, the outputs are those of a case whose guards hold. At a tie, several cases' do."""
-    cases = list(itertools.islice(_cases(list(outputs), Case({}, ()), set(jumps_in(outputs))), MAX_CASES + 1))
+def cases_of(outputs: Sequence[Node], kept: Collection[Node] = ()) -> list[Case]:
+    """At each point, the outputs are those of a case whose guards hold. At a tie, several cases' do.
+
+    The jumps in `kept` stay as they are. With no others, there are no cases.
+    """
+    if not (jumps := set(jumps_in(outputs)).difference(kept)):
+        return []
+    cases = list(itertools.islice(_cases(list(outputs), Case({}, ()), jumps), MAX_CASES + 1))
     if len(cases) > MAX_CASES:
         raise InputError(f"the controller jumps between over {MAX_CASES} cases; simplify it")
     return cases

@@ -53,7 +53,17 @@ class ClosedLoop:
     @cached_property
     def cases(self) -> list[Case]:
         """Of a controller that jumps. In continuous time it could slide along a jump, so there are none."""
-        return cases_of(self.switching) if self.time.period and jumps_in(self.switching) else []
+        if not self.jumps:
+            return []
+        # Equal graphs are one node, so a choice at a tie would bind the plant or a requirement too.
+        system = self.system
+        others = jumps_in([system.dynamics, *(e for clause in system.require.always for e in clause.excesses)])
+        return cases_of(self.switching, [system.under(self.controller, system.applied(e)) for e in others])
+
+    @cached_property
+    def jumps(self) -> list[Node]:
+        """Those of a controller that acts at samples."""
+        return jumps_in(self.switching) if self.time.period else []
 
     @cached_property
     def switching(self) -> list[Node]:
