@@ -172,8 +172,11 @@ class Theorem(ABC):
         if asked.initial:
             template, state = self._initial_set(self._of_states("[require] initial", [], self.region))
             goals = [] if is_followed else [self.at(state, self.region)]
-            for i, _, goal in self.outside(state, self.low, self.high) if self.shift else ():
-                goals += [goal] * (i not in asked.initial and i not in self.wrapped)
+            for i, _, goal in self.outside(state, self.low, self.high):
+                if self.system.states[i].periodic:  # With a seam, V describes it only within its range.
+                    goals += [goal] * (i not in self.wrapped and not is_followed)
+                elif self.shift and i not in asked.initial:
+                    goals.append(goal)
             yield from (replace(template, goal=goal) for goal in goals)
         for i, tolerance in asked.settle.items():
             name = f"[require] settle for {self.system.states[i].name}"
@@ -233,7 +236,7 @@ class Theorem(ABC):
             # Balls cannot tell that 0.1 <= 0.1.
             above = asked.low is axis.low or self.lows[i] <= low
             below = asked.high is axis.high or high <= self.highs[i]
-            inside = i in self.wrapped or (above and below)
+            inside = axis.periodic or (above and below)
             require(inside, f"[require] initial for {axis.name} does not lie inside the box")
             extent = ((low + high) / 2, (high - low) / 2) if low < high else (low.union(high), ZERO)
             template.middle[i], template.half[i] = extent

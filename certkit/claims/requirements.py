@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 
 from certkit import graph
 from certkit.claims.claim import Claim
@@ -39,7 +40,7 @@ def initial_in_the_box(loop: ClosedLoop) -> Iterator[Query]:
     (box, start), whole = initial_set(loop), loop.domain.box.inner
     state, axes = start or loop.x, zip(_initial_axes(loop), loop.system.states, _moving(loop), strict=True)
     for k, (asked, axis, moves) in enumerate(axes):
-        if k in loop.domain.periodic:
+        if axis.periodic:  # It is in the box on any turn.
             continue
         if moves or not (asked.low is axis.low or box.outer[k, 0] >= whole[k, 0]):
             yield Query(f"range:{k}:low", loop.variables, box, axis.low - state[k])
@@ -52,8 +53,11 @@ def initial_states(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:
     if loop.system.require.initial:
         yield from initial_in_the_box(loop)
         box, start = initial_set(loop)
-        v = loop.domain.with_first(start or loop.x, loop.v)
-        yield Query("initial", loop.variables, box, v - loop.below(claim.level))
+        # V describes a state with a seam only within its range.
+        ends = ((loop.x[k], loop.system.states[k]) for k in loop.seams)
+        beyond = (excess for x, axis in ends for excess in (axis.low - x, x - axis.high))
+        excess = reduce(graph.maximum, beyond, loop.v - loop.below(claim.level))
+        yield Query("initial", loop.variables, box, loop.domain.with_first(start or loop.x, excess))
 
 
 def settling(loop: LyapunovLoop, claim: Claim) -> Iterator[Query]:

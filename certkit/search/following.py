@@ -85,8 +85,16 @@ class Following:
     def _as_states(self, points: Array) -> Array:
         return as_states(self._loop, self._arrivals.start, points)
 
+    def _near(self, points: Array, state: Array) -> Array:
+        """With each state that has a seam within half a turn of this one."""
+        points, loop = points.copy(), self._loop
+        offsets = loop.system.domain.difference(points[:, : loop.n], state)
+        points[:, loop.seams] = (state + offsets)[:, loop.seams]
+        return points
+
     def _simulate(self, starts: Array) -> Trajectories:
         loop, horizon, starts = self._loop, self._loop.system.require.horizon, self._as_states(starts)
+        starts = self._near(starts, loop.system.domain.middle)
         elsewhere = loop.domain.with_nominal(loop.domain.clip(loop.system.equilibrium_state[None]))
         period, samples = period_of(loop, np.vstack([starts, np.tile(elsewhere, (8, 1))])), _FIRST_SAMPLES
         if horizon:
@@ -174,6 +182,7 @@ class Following:
         system, (box, start) = self._loop.system, initial_set(self._loop)
         steady = replace(system, uncertain=tuple(replace(axis, varies=False) for axis in system.uncertain))
         loop = ClosedLoop(steady, self._loop.controller, replace(self._loop.bounds, flow=None))
+        points = self._near(points, box.outer[: loop.n].mean(axis=1))
         if start:
             unnamed = [k for k in range(loop.n) if k not in system.require.initial]
             points[:, unnamed] = box.outer[unnamed, 0]

@@ -55,7 +55,8 @@ def find_shortfall(
                     return setback
                 continue
             ceiling = min(attempt.ceiling, 1e300) if level is None else loop.above(level)
-            return Shortfall(obstacle, _violation(replace(query, goal=loop.v - ceiling), obstacle))
+            witness = _violation(replace(query, goal=loop.v - ceiling), obstacle)
+            return Shortfall(obstacle, witness if witness and _is_as_read(loop, witness.point) else None)
     for query in requirements.settling(loop, claim):
         if obstacle := finder.obstacle(query):
             start = obstacle.place
@@ -68,6 +69,12 @@ def find_shortfall(
     return None
 
 
+def _is_as_read(loop: LyapunovLoop, point: Array) -> bool:
+    """Past a seam, the graphs of the loop and of V are not their values."""
+    low, high = loop.domain.ranges[loop.seams].T
+    return bool(((low <= point[loop.seams]) & (point[loop.seams] <= high)).all())
+
+
 def _not_arriving(finder: LevelFinder, arrivals: Arrivals, inside: Query) -> Setback | None:
     loop, ledger = finder.loop, finder.ledger
     assert isinstance(ledger.backend, NativeBackend)
@@ -78,7 +85,8 @@ def _not_arriving(finder: LevelFinder, arrivals: Arrivals, inside: Query) -> Set
         if low is not None and high is not None and ([low, -high] >= inside.box.inner.T * [[1], [-1]]).all():
             rest = 0.5 * low + 0.5 * high
             if Bounds(loop.variables, [inside.goal])(low[None], high[None]).low[0, 0] > 0 and (
-                loop.domain.distance(rest[: loop.n], loop.system.equilibrium_state) > _ELSEWHERE
+                _is_as_read(loop, rest)
+                and loop.domain.distance(rest[: loop.n], loop.system.equilibrium_state) > _ELSEWHERE
             ):
                 return Setback(
                     f"the initial set holds another equilibrium, at {loop.domain.name(rest)}", rest, "initial"

@@ -43,3 +43,34 @@ def test_a_choice_at_a_tie_binds_only_the_controller(dynamics, asked):
 def test_following_needs_no_list_of_cases():
     steps = " + ".join(f"0.001*sign(x - 0.0{k})" for k in range(1, 7))
     checked(scalar(LINE + MAP, "0.5*x + u", steps, "initial.x = [0.8, 0.9]\nhorizon = 2"))
+
+
+@pytest.mark.parametrize(
+    ("action", "v", "more"),
+    [("-sin(x)", "x^2", ""), ("-x", "x^2", ""), ("-x", "x^2", "horizon = 3"), ("-sin(x)", "x^2", "horizon = 3")],
+)
+def test_a_periodic_start_is_in_the_box_on_any_turn(action, v, more):
+    for starts in ("[3.5, 3.7]", "[6, 6.5]"):
+        checked(scalar(CIRCLE + SAMPLED, "u", action, f"initial.x = {starts}\n{more}", v))
+
+
+def test_a_start_past_a_seam_is_read_within_the_range():
+    # From 3.5 the controller reads -2.8, and so turns upwards. Unwrapped, it would turn downwards.
+    def asked(condition):
+        return scalar(CIRCLE + SAMPLED, "u", "-x", f'initial.x = [3.5, 3.7]\nhorizon = 1\nalways = "{condition}"')
+
+    twin, trap = checked(asked("u > 0")), asked("u < 0")
+    refuted = certkit.verify(trap)
+    assert (refuted.status, refuted.counterexample.condition) == ("refuted", "always")
+    assert 3.5 <= refuted.counterexample.state[0] <= 3.7
+    assert verdict_on(twin, trap).status == "rejected"
+
+
+def test_a_low_value_of_v_past_its_seam_is_not_in_the_region():
+    # V is low again near 3 pi, which is the other equilibrium.
+    def starting(starts):
+        return scalar(CIRCLE + SAMPLED, "u", "-sin(x)", f"initial.x = {starts}", "min(x^2, (x - 3*pi)^2)")
+
+    twin, trap = checked(starting("[-0.1, 0.1]")), starting("[9.3, 9.5]")
+    assert not certkit.verify(trap, timeout=1).proved
+    assert verdict_on(twin, trap).status == "rejected"
