@@ -42,6 +42,10 @@ class Journey:
         fits = not self.is_held or (horizon is None or bounds.period == loop.time.exact_period)
         if not (fits and bounds.period > 0 and (horizon or 0) % bounds.period == 0):
             raise InputError("the proof's step does not fit the horizon; run `certkit verify` again")
+        # Sub-steps of a map would be whole steps, of a loop that holds its input for several.
+        paddings = self.size if loop.time.is_enclosed or not self.is_held else None
+        if (bounds.flow and len(bounds.flow.padding)) != paddings:
+            raise InputError("the proof's bounds do not fit the time model; run `certkit verify` again")
         self._jumps = loop.jumps
         self._sides = [graph.variable(f"side {k}", jump.size) for k, jump in enumerate(self._jumps)]
         self._turns = {k: graph.variable(f"turns {k}", 1) for k in system.domain.periodic}

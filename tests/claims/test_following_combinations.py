@@ -1,11 +1,15 @@
 """Periodic states, jumps and followed boxes in combination: each trap has a twin that is sound."""
 
 from dataclasses import replace
+from fractions import Fraction
 
+import numpy as np
 import pytest
 
 import certkit
-from certkit.system.time.bounds import FlowBounds
+from certkit import graph
+from certkit.claims.cells import Cells
+from certkit.system.time.bounds import FlowBounds, JourneyBounds
 
 LINE, CIRCLE = "states.x = [-1, 1]\n", 'states.x = { range = ["-pi", "pi"], periodic = true }\n'
 MAP, SAMPLED = 'time.model = "map"\n', 'time = { model = "sampled", sample_time = 0.1 }\n'
@@ -74,3 +78,17 @@ def test_a_low_value_of_v_past_its_seam_is_not_in_the_region():
     twin, trap = checked(starting("[-0.1, 0.1]")), starting("[9.3, 9.5]")
     assert not certkit.verify(trap, timeout=1).proved
     assert verdict_on(twin, trap).status == "rejected"
+
+
+@pytest.mark.parametrize(("time", "flow"), [(MAP, FlowBounds(1, 2, (1.0,))), (SAMPLED, None)])
+def test_exported_cells_are_followed_in_the_systems_own_time_model(time, flow, tmp_path):
+    # In the map, starts from 0.5 diverge. With each input held for two steps they would not.
+    dynamics = "u - 0.5*x" if time == MAP else "u - x"
+    result = checked(scalar(LINE + time, dynamics, "-0.55*x*min(1, 4*x^2)", v="x^2"), level=0.2)
+    ranks = np.array([0, 0, 1, 0, 0], "<u4").tobytes()
+    cells = Cells(((-1.0, 1.0),), bytes([8, 0, 8, 0, 8, 8, 0, 0, 0]), ranks)
+    model = replace(result.model, claim=replace(result.claim, cells=cells))
+    proof = replace(result.proof, journeys={"cells": JourneyBounds(Fraction(1), 50, flow)})
+    with pytest.raises(certkit.InputError, match="time model"):
+        certkit.export_c(model, proof, tmp_path / "trap.c")
+    assert certkit.export_c(result.model, result.proof, tmp_path / "twin.c").has_region_test
