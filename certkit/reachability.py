@@ -33,11 +33,15 @@ from certkit.volume import with_cells
 def decide_horizon(model: Model, ledger: Ledger, runner: Runner) -> Result:
     """The claim `safe`, or a start that is confirmed to fail."""
     loop, claim, result = model.loop, Safe(), Result(model, Status.UNKNOWN, "", ledger.backend.name)
-    if model.system.rounds:
-        if isinstance(errors := fit_rounding(loop), str):
-            return replace(result, reason=errors)
-        loop = ClosedLoop(model.system, model.controller, LoopBounds(rounding=errors))
-    queries, arrivals = claim.queries(loop, None), Arrivals.to_the_horizon(loop)
+    try:
+        if model.system.rounds:
+            if isinstance(errors := fit_rounding(loop), str):
+                return replace(result, reason=errors)
+            loop = ClosedLoop(model.system, model.controller, LoopBounds(rounding=errors))
+        queries, arrivals = claim.queries(loop, None), Arrivals.to_the_horizon(loop)
+    except OutOfTimeError:
+        ledger.timed_out = True
+        return replace(result, reason="time ran out before any start was followed; raise --timeout")
     try:
         for query in queries:
             if obstacle := find_obstacle(ledger, query, np.empty((0, len(loop.domain.axes)))):

@@ -7,6 +7,7 @@ from itertools import islice, product
 from typing import TypeAlias
 
 from certkit.checker.rejection import require
+from certkit.clock import check_time
 from certkit.graph.node import Node, concat, constant, substitute, topological
 
 MOST_CASES = 256
@@ -34,8 +35,11 @@ def _resolved(
     if not remaining:
         yield chosen, guards
         return
+    check_time()
+    require(len(chosen) < MOST_CASES, "the controller has too many cases")
     # No other jump reads this one, so the others stay the nodes that they were.
-    last = max(remaining, key=lambda node: len(topological([node])))
+    read = set(topological(arg for node in remaining for arg in node.args))
+    last = max((node for node in remaining if node not in read), key=lambda node: len(topological([node])))
     for picks in product(*(_options(last, k) for k in range(last.size))):
         step = {last: concat(value for value, _ in picks)}
         before = {jump: substitute([value], step)[0] for jump, value in chosen.items()}

@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from certkit.clock import check_time
 from certkit.errors import InputError
 from certkit.graph.node import Node, concat, constant, entry_of, substitute, topological
 
 MAX_CASES = 64
+_TOO_MANY = f"the controller jumps between over {MAX_CASES} cases; simplify it"
 
 
 class Case(NamedTuple):
@@ -34,7 +36,7 @@ def cases_of(outputs: Sequence[Node], kept: Collection[Node] = ()) -> list[Case]
         return []
     cases = list(itertools.islice(_cases(list(outputs), Case({}, ()), jumps), MAX_CASES + 1))
     if len(cases) > MAX_CASES:
-        raise InputError(f"the controller jumps between over {MAX_CASES} cases; simplify it")
+        raise InputError(_TOO_MANY)
     return cases
 
 
@@ -44,7 +46,11 @@ def _cases(outputs: list[Node], case: Case, jumps: set[Node]) -> Iterator[Case]:
     if not left:
         yield case
         return
-    jump = max(left, key=lambda node: len(topological([node])))
+    check_time()
+    if len(case.choices) >= MAX_CASES:  # Each choice so far had another.
+        raise InputError(_TOO_MANY)
+    read = set(topological(arg for node in left for arg in node.args))
+    jump = max((node for node in left if node not in read), key=lambda node: len(topological([node])))
     for entries in itertools.product(*(_branches(jump, k) for k in range(jump.size))):
         choice = {jump: concat(value for value, _ in entries)}
         earlier = dict(zip(case.choices, substitute([*case.choices.values()], choice), strict=True))

@@ -91,4 +91,23 @@ def test_exported_cells_are_followed_in_the_systems_own_time_model(time, flow, t
     proof = replace(result.proof, journeys={"cells": JourneyBounds(Fraction(1), 50, flow)})
     with pytest.raises(certkit.InputError, match="time model"):
         certkit.export_c(model, proof, tmp_path / "trap.c")
-    assert certkit.export_c(result.model, result.proof, tmp_path / "twin.c").has_region_test
+    twin = replace(result.model, claim=result.claim)
+    assert certkit.export_c(twin, result.proof, tmp_path / "twin.c").has_region_test
+
+
+def test_time_may_run_out_on_the_rounding_before_a_horizon():
+    head = f'{LINE}{SAMPLED}controller.arithmetic = "float32"\n'
+    model = scalar(head, "u", "-tanh(x)", "initial.x = [-0.5, 0.5]\nhorizon = 1")
+    assert certkit.verify(model, timeout=1e-9).timed_out
+    checked(model)
+
+
+def test_a_long_chain_of_jumps_is_refused_promptly():
+    twin = checked(scalar(LINE + MAP, "0.5*x + u", "0.01*sign(x)", v="x^2"))
+    controller = twin.model.system.x
+    for k in range(1100):
+        controller = graph.apply("sign", controller - k)
+    trap = replace(twin.model, controller=controller)
+    with pytest.raises(certkit.InputError, match="over 64 cases"):
+        certkit.verify(trap, timeout=10)
+    assert certkit.check((replace(trap, claim=twin.claim), twin.proof), timeout=0.5).status != "accepted"
