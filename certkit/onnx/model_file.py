@@ -38,7 +38,8 @@ def _read(tracer: Tracer, metadata: Metadata, plant: System, with_v: bool) -> Mo
     output = _policy_output(tracer, plant, metadata.wired)
     controller = None if output is None else _controller(tracer, output, plant, metadata.wired)
     if not with_v or (output is not None and "V" not in tracer.outputs):
-        return Model(plant, controller, None)
+        claim = metadata.claim() if with_v else None
+        return Model(plant, controller, None, None if claim and claim.has_region else claim)
     # V sees the observation only where it shares an input with a policy that does.
     shared = output is not None and set(inputs_of(tracer, output)) & set(inputs_of(tracer, "V"))
     argument = wiring.observation_of(plant) if shared and not metadata.wired else wiring.state_of(plant)

@@ -111,3 +111,12 @@ def test_a_long_chain_of_jumps_is_refused_promptly():
     with pytest.raises(certkit.InputError, match="over 64 cases"):
         certkit.verify(trap, timeout=10)
     assert certkit.check((replace(trap, claim=twin.claim), twin.proof), timeout=0.5).status != "accepted"
+
+
+def test_a_claim_about_a_horizon_survives_onnx_without_a_v(tmp_path):
+    result = checked(scalar(LINE + SAMPLED, "u", "-x", "initial.x = [0.4, 0.5]\nhorizon = 1"))
+    certkit.save_model(replace(result.model, claim=result.claim), result.proof, path := tmp_path / "safe.onnx")
+    assert certkit.check(path, system=result.model.system).accepted
+    longer = certkit.parse_system(result.model.system.text + "0")
+    assert certkit.check(path, system=longer).status == "rejected"
+    assert certkit.load_model(path, longer).claim is None
