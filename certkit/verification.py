@@ -180,7 +180,7 @@ def _best_result(
         with until(deadline):
             for attempt in attempts:
                 results.append(_conclude(model, finder, attempt, level))
-                if results[-1].proved or finder.timed_out:
+                if results[-1].proved or finder.timed_out or finder.initial_set_failed:
                     break
     except (OutOfTimeError, TooLargeError) as error:
         late = isinstance(error, OutOfTimeError)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 from typing import TypeAlias
 
 from certkit.checker.rejection import require
+from certkit.clock import check_time
 from certkit.graph.node import Node, concat, constant, substitute, topological
 
 MOST_CASES = 256
@@ -15,9 +16,13 @@ Resolution: TypeAlias = tuple[dict[Node, Node], list[Node]]
 Options: TypeAlias = list[tuple[Node, list[Node]]]
 
 
-def resolutions(outputs: Sequence[Node]) -> list[Resolution]:
-    """None if there is no jump. Every point is in one of them, and a tie is in that of each choice."""
-    jumps = {node for node in topological(outputs) if _options(node, 0)}
+def choices_in(outputs: Sequence[Node]) -> list[Node]:
+    return [node for node in topological(outputs) if _options(node, 0)]
+
+
+def resolutions(outputs: Sequence[Node], kept: Iterable[Node]) -> list[Resolution]:
+    """Every point is in one of them, and a tie is in that of each choice. None if each jump is `kept`."""
+    jumps = set(choices_in(outputs)).difference(kept)
     found = list(islice(_resolved([*outputs], jumps, {}, []), MOST_CASES + 1)) if jumps else []
     require(len(found) <= MOST_CASES, "the controller has too many cases")
     return found
@@ -30,8 +35,11 @@ def _resolved(
     if not remaining:
         yield chosen, guards
         return
+    check_time()
+    require(len(chosen) < MOST_CASES, "the controller has too many cases")
     # No other jump reads this one, so the others stay the nodes that they were.
-    last = max(remaining, key=lambda node: len(topological([node])))
+    read = set(topological(arg for node in remaining for arg in node.args))
+    last = max((node for node in remaining if node not in read), key=lambda node: len(topological([node])))
     for picks in product(*(_options(last, k) for k in range(last.size))):
         step = {last: concat(value for value, _ in picks)}
         before = {jump: substitute([value], step)[0] for jump, value in chosen.items()}

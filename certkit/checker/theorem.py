@@ -5,13 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import ClassVar
 
 from flint import arb
 
 from certkit.checker.balls import Balls, evaluate, vector
-from certkit.checker.cases import resolutions
+from certkit.checker.cases import Resolution, choices_in, resolutions
 from certkit.checker.functions import ZERO
 from certkit.checker.itinerary import Destination
 from certkit.checker.loop import WiredLoop, ends, wrapped_states
@@ -69,7 +69,6 @@ class Theorem(ABC):
         self.loop = loop = WiredLoop(system, controller, bounds)
         self.system, self.claim, self.time = system, claim, loop.time
         self.switching = [*loop.plant.held.values(), *loop.others]
-        self.cases = [] if self.time.exits_at_faces else resolutions(self.switching)
         self._repeating = wrapped_states(system, controller, constant(0.0))
         self._rounding = rounding_goals(system, controller, bounds.rounding)
         self.n, self.uncertain = len(system.states), len(system.uncertain)
@@ -92,6 +91,15 @@ class Theorem(ABC):
         self.centre, self.declared = vector(map(arb, claim.centre)), system.equilibrium_state.tolist()
         self.offset = self.x - constant(claim.centre or self.declared)
         self.region, self.trap = self._excess(claim.level), self._excess(claim.trapping_level)
+
+    @cached_property
+    def cases(self) -> list[Resolution]:
+        """A jump that the plant or `always` has too is not the controller's to choose, so it must be regular."""
+        if self.time.exits_at_faces:
+            return []
+        plant, asked = self.loop.plant, self.system.require.always
+        excesses = (in_primitives(each, with_lengths=True) for clause in asked for each in clause.excesses)
+        return resolutions(self.switching, map(plant.at_start, choices_in([plant.field, *excesses])))
 
     def _require_as_read(self) -> None:
         """The system's reader judges constants in doubles, and prints them so. There 1e16 + 1 - 1e16 is 0."""
@@ -162,12 +170,13 @@ class Theorem(ABC):
         """The system's `[require]` table. An initial set that `is_followed` need only lie in the box."""
         asked = self.system.require
         if asked.initial:
-            template, state = self._initial_set(
-                self._of_states("[require] initial", [], self.region), is_followed
-            )
+            template, state = self._initial_set(self._of_states("[require] initial", [], self.region))
             goals = [] if is_followed else [self.at(state, self.region)]
-            for i, _, goal in self.outside(state, self.low, self.high) if self.shift else ():
-                goals += [goal] * (i not in asked.initial and i not in self.wrapped)
+            for i, _, goal in self.outside(state, self.low, self.high):
+                if self.system.states[i].periodic:  # With a seam, V describes it only within its range.
+                    goals += [goal] * (i not in self.wrapped and not is_followed)
+                elif self.shift and i not in asked.initial:
+                    goals.append(goal)
             yield from (replace(template, goal=goal) for goal in goals)
         for i, tolerance in asked.settle.items():
             name = f"[require] settle for {self.system.states[i].name}"
@@ -191,7 +200,7 @@ class Theorem(ABC):
             yield self._destination(box, arrived, None)
 
     def from_initial_set(self, arrived: Node | None) -> Destination:
-        box, state = self._initial_set(self.everywhere("initial", [], self.region), True)
+        box, state = self._initial_set(self.everywhere("initial", [], self.region))
         return self._destination(box, arrived, None if state is self.x else state)
 
     def _destination(self, box: Condition, arrived: Node | None, start: Node | None) -> Destination:
@@ -215,7 +224,7 @@ class Theorem(ABC):
         matrix, offset = self.claim.final_ellipsoid, self.offset - self.shift if self.shift else self.offset
         return [dot(offset, matmul(matrix, offset)) - 1] if matrix else []
 
-    def _initial_set(self, template: Condition, is_followed: bool) -> tuple[Condition, Node]:
+    def _initial_set(self, template: Condition) -> tuple[Condition, Node]:
         """That on its box, and the state for a point. One that is not named moves as the equilibrium does."""
         named = self.system.require.initial
         at_rest = (Axis("", constant(value), constant(value)) for value in self.declared)
@@ -227,7 +236,7 @@ class Theorem(ABC):
             # Balls cannot tell that 0.1 <= 0.1.
             above = asked.low is axis.low or self.lows[i] <= low
             below = asked.high is axis.high or high <= self.highs[i]
-            inside = i in self.wrapped or (axis.periodic and is_followed) or (above and below)
+            inside = axis.periodic or (above and below)
             require(inside, f"[require] initial for {axis.name} does not lie inside the box")
             extent = ((low + high) / 2, (high - low) / 2) if low < high else (low.union(high), ZERO)
             template.middle[i], template.half[i] = extent

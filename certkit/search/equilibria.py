@@ -77,7 +77,8 @@ def enclose_equilibrium(loop: ClosedLoop, point: Array) -> tuple[Array, Array] |
     A loop that rounds is not continuous, and may have none.
     """
     rests = RestPoints(loop)
-    n, widths, inner = loop.n, rests.widths, loop.domain.box.inner
+    n, widths, inner = loop.n, rests.widths, loop.domain.box.inner.copy()
+    inner[list(loop.domain.periodic)] = -np.inf, np.inf
     (root,), (converged,) = rests.from_starts(point[None])
     if loop.system.rounds or not converged:
         return None

@@ -36,6 +36,7 @@ class LevelFinder:
     def __init__(self, loop: LyapunovLoop, ledger: Ledger, hints: Array) -> None:
         self.loop, self.ledger, self.hints = loop, ledger, hints
         self.best: Attempt | None = None
+        self.initial_set_failed = False  # It would fail again for any other inner set.
 
     @property
     def timed_out(self) -> bool:

@@ -20,10 +20,12 @@ from certkit.search.equilibria import enclose_equilibrium
 from certkit.search.falsifier import Falsifier, Witness
 from certkit.search.following import Following, Setback
 from certkit.search.level_finder import LevelFinder
+from certkit.system.loop import ClosedLoop
 
 _REST_MARGIN = 1e-5  # Of the box: more than the enclosure of an equilibrium is wide.
 _ELSEWHERE = 0.05  # In half-widths of the box: an equilibrium this far away is not the one that was meant.
-_FOLLOWING_WORK = 60 * WORK_A_SECOND
+_NEWTON_STARTS = 8
+_FOLLOWING_WORK = 15 * WORK_A_SECOND
 
 
 @dataclass(frozen=True)
@@ -46,18 +48,17 @@ def find_shortfall(
     assert claim is not None
     if not loop.is_exact:  # What limits the levels may then be the enclosure alone.
         attempt = replace(attempt, ceiling=np.inf, least_trap=-1e300)
-    for query in (queries := [*requirements.initial_states(loop, claim)]):
+    for query in requirements.initial_states(loop, claim):
         if obstacle := finder.obstacle(query):
             if query.condition == "range":
                 return Shortfall(obstacle, obstacle.witness, obstacle.witness is not None)
             if arrivals:
-                if setback := _not_arriving(finder, arrivals, queries[-1]):
+                if setback := _not_arriving(finder, arrivals, query):
                     return setback
-                break
-            if query is not queries[-1]:  # It lies across a seam.
-                return Shortfall(obstacle)
+                continue
             ceiling = min(attempt.ceiling, 1e300) if level is None else loop.above(level)
-            return Shortfall(obstacle, _violation(replace(query, goal=loop.v - ceiling), obstacle))
+            witness = _violation(replace(query, goal=loop.v - ceiling), obstacle)
+            return Shortfall(obstacle, witness if witness and _is_as_read(loop, witness.point) else None)
     for query in requirements.settling(loop, claim):
         if obstacle := finder.obstacle(query):
             start = obstacle.place
@@ -70,25 +71,43 @@ def find_shortfall(
     return None
 
 
+def _is_as_read(loop: LyapunovLoop, point: Array) -> bool:
+    """Past a seam, the graphs of the loop and of V are not their values."""
+    low, high = loop.domain.ranges[loop.seams].T
+    return bool(((low <= point[loop.seams]) & (point[loop.seams] <= high)).all())
+
+
 def _not_arriving(finder: LevelFinder, arrivals: Arrivals, inside: Query) -> Setback | None:
     loop, ledger = finder.loop, finder.ledger
     assert isinstance(ledger.backend, NativeBackend)
     excess = graph.substitute([inside.goal], {arrivals.start: loop.x})[0] if arrivals.start else inside.goal
     following = Following(arrivals, ledger.backend.runner, ledger.clock.report, excess, _FOLLOWING_WORK)
-    for start in () if arrivals.start or loop.domain.is_disturbed else following.trajectories.starts[:16]:
-        low, high = enclose_equilibrium(loop, start) or (None, None)
-        if low is not None and high is not None and ([low, -high] >= inside.box.inner.T * [[1], [-1]]).all():
-            rest = 0.5 * low + 0.5 * high
-            if Bounds(loop.variables, [inside.goal])(low[None], high[None]).low[0, 0] > 0 and (
-                loop.domain.distance(rest[: loop.n], loop.system.equilibrium_state) > _ELSEWHERE
-            ):
-                return Setback(
-                    f"the initial set holds another equilibrium, at {loop.domain.name(rest)}", rest, "initial"
-                )
+    starts = (
+        () if arrivals.start or loop.domain.is_disturbed else following.trajectories.starts[:_NEWTON_STARTS]
+    )
     try:
-        return following.run()
+        setback = (
+            next(filter(None, (_resting(loop, inside, start) for start in starts)), None) or following.run()
+        )
     finally:
         ledger.boxes += arrivals.followed
+    finder.initial_set_failed |= setback is not None
+    return setback
+
+
+def _resting(loop: LyapunovLoop, inside: Query, start: Array) -> Setback | None:
+    """An equilibrium of the initial set that is outside the region, and far from the one that was meant."""
+    whole = loop.system.domain
+    if not (ends := enclose_equilibrium(ClosedLoop(loop.system, loop.controller), start)):
+        return None
+    rest, (least, most) = 0.5 * ends[0] + 0.5 * ends[1], inside.box.inner.T
+    # Where it lies on a seam, V is read on both sides.
+    as_read = np.array([np.add(ends, whole.wrap(end) - end) for end in ends])
+    is_outside = (Bounds(loop.variables, [inside.goal])(as_read[:, 0], as_read[:, 1]).low > 0).all()
+    is_far = whole.distance(rest[: loop.n], loop.system.equilibrium_state) > _ELSEWHERE
+    if not (is_outside and is_far and ((least <= ends[0]) & (ends[1] <= most)).all()):
+        return None
+    return Setback(f"the initial set holds another equilibrium, at {loop.domain.name(rest)}", rest, "initial")
 
 
 def _is_unavoidable(loop: LyapunovLoop, claim: Claim, rest: Witness) -> bool:
