@@ -94,7 +94,7 @@ class Theorem(ABC):
 
     @cached_property
     def cases(self) -> list[Resolution]:
-        """A jump that the plant or `always` has too is not the controller's to choose, so it must be regular."""
+        """A jump that the plant or `always` has too is not the controller's choice, and must be regular."""
         if self.time.exits_at_faces:
             return []
         plant, asked = self.loop.plant, self.system.require.always

@@ -90,7 +90,6 @@ class Following:
         elsewhere = loop.domain.with_nominal(loop.domain.clip(loop.system.equilibrium_state[None]))
         period, samples = period_of(loop, np.vstack([starts, np.tile(elsewhere, (8, 1))])), _FIRST_SAMPLES
         if horizon:
-            period = max(period, horizon / MAX_SAMPLES)
             return Trajectories(loop, starts, period, int(horizon / period))
         while True:
             runs = Trajectories(loop, starts, period, samples)

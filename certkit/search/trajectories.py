@@ -17,6 +17,7 @@ from certkit.native.bounds import Bounds
 from certkit.system.conditions import TIME
 from certkit.system.domain import uniform
 from certkit.system.loop import ClosedLoop
+from certkit.system.require_table import MAX_SAMPLES
 from certkit.system.time.bounds import MOST_SUBSTEPS, FlowBounds, JourneyBounds
 
 # In continuous time, sets are looked at once a time constant of the fastest pole, which takes these steps.
@@ -43,9 +44,9 @@ def period_of(loop: ClosedLoop, points: Array) -> Fraction:
     if loop.time.period:
         return loop.time.exact_period or Fraction(loop.time.period)
     rate = _fastest_rate(Function(loop.variables, [loop.jacobian])(points).reshape(-1, loop.n, loop.n))
-    rate = max(rate, np.nan_to_num(np.median(Function(loop.variables, [loop.speed])(points))), 1e-12)
+    rate = max(rate, np.nan_to_num(np.median(Function(loop.variables, [loop.speed])(points)), posinf=0), 1e-12)
     if horizon := loop.system.require.horizon:
-        return horizon / max(math.ceil(horizon * rate), _LEAST_PERIODS)
+        return horizon / max(math.ceil(min(horizon * rate, MAX_SAMPLES)), _LEAST_PERIODS)
     return Fraction(f"{1 / rate:.2g}")
 
 

@@ -22,6 +22,7 @@ from certkit.graph.compiled.function import Function
 from certkit.model import Model
 from certkit.store.graph_record import graph_to_json
 from certkit.system.system import System
+from certkit.training.chatter_set import fit_chatter_set
 from certkit.training.ellipsoid_estimate import EllipsoidEstimator
 from certkit.training.ellipsoid_growth import STAGES, EllipsoidGrowth
 from certkit.training.local_set import LocalSet
@@ -101,6 +102,11 @@ class FrozenPolicy(Trainer):
         with one_thread():
             if proved and self.basin and proved >= _ENOUGH * (self.basin.volume + self.basin.undecided) > 0:
                 return None
+            chatter = self.settling.chatter if self.settings.certificate is None else None
+            if chatter is not None and (round.number == 1 or self._loop.n > 2):
+                # With more states, a network finds no more than this does.
+                slab = None if proved else fit_chatter_set(self._loop, chatter, round.rng, round.report)
+                return Model(self.system, self._loop.controller, slab) if slab else None
             opening = round.number == 1 and self.settings.certificate in (None, "quadratic")
             if not (opening or (self._kind == "quadratic" and programmed)):
                 return self._engine.train(round)
