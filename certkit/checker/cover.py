@@ -40,8 +40,9 @@ class Cover:
         self._point = concat(condition.variables)
         if subdivision.frame:
             condition, self._point = in_frame(condition, subdivision.frame)
-        require_checkable([*condition.where, condition.goal], len(names))
+        require_checkable([*condition.where, condition.goal], self._point.size)
         self.condition, self.subdivision, self._names = condition, subdivision, names
+        self._dimension = self._point.size  # Any variables after those with names are not reported.
         self._root = box_around(condition.middle, condition.half)
         self._is_wide = np.array([[not half.is_zero()] for half in condition.half])
         self.schedule = Schedule(arithmetic, condition.variables, [*condition.where, condition.goal])
@@ -51,7 +52,7 @@ class Cover:
 
     def inspect(self) -> Iterator[object]:
         """Reads the tree through, so that a damaged one is rejected before any long work."""
-        return trees.walk(self.subdivision, len(self._names), self.condition.name)
+        return trees.walk(self.subdivision, self._dimension, self.condition.name)
 
     def leaves(self) -> Iterator[Array]:
         return trees.leaves(self.subdivision, self._root, self.condition.name)
@@ -62,7 +63,7 @@ class Cover:
         count, condition = int(np.count_nonzero(~is_point)), self.condition
         if self._limits.entries <= _SCREENING_SHARE * self.schedule.entries:
             limits = limits_of(condition, Enclosure(self._limits, *boxes))
-            boxes = boxes[..., ~lie_outside(limits, len(self._names))]
+            boxes = boxes[..., ~lie_outside(limits, self._dimension)]
         if not boxes.size:
             return boxes, count
         enclosure = Enclosure(self.schedule, *boxes)
@@ -74,7 +75,7 @@ class Cover:
 
     def _cut(self, boxes: Array, enclosure: Enclosure, finding: Finding, rest: NDArray[np.intp]) -> Array:
         """Both halves of each box, and points of them as further boxes: a false claim soon fails at one."""
-        (low, high), n = boxes, len(self._names)
+        (low, high), n = boxes, self._dimension
         goal, limits = (guesses.in_doubles(each, rest) for each in (finding.goal, finding.limits))
         t, suspicion = guesses.likely_violation(goal.terms, limits.terms, n)
         shares = np.where(self._is_wide, (high - low) / (self._root[1] - self._root[0]), 0)
@@ -93,8 +94,9 @@ class Cover:
         condition = self.condition
         middle = vector(ONE * end for end in (0.5 * box[0] + 0.5 * box[1]).tolist())
         point = np.where(self._is_wide[:, 0], middle, condition.middle)
-        values = dict(zip(condition.variables, np.split(point, [condition.variables[0].size]), strict=False))
-        entries = zip(self._names, evaluate(self._point, values), strict=True)
+        parts = np.split(point, np.cumsum([each.size for each in condition.variables]))
+        values = dict(zip(condition.variables, parts, strict=False))
+        entries = zip(self._names, evaluate(self._point, values), strict=False)
         place = ", ".join(f"{name} = {float(x):.12g}" for name, x in entries)
         with contextlib.suppress(UndefinedError):
             inside = all(all(evaluate(limit, values) <= 0) for limit in condition.where)

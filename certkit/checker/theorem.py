@@ -12,7 +12,7 @@ from flint import arb
 
 from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.cases import Resolution, choices_in, resolutions
-from certkit.checker.functions import ZERO
+from certkit.checker.functions import ONE, ZERO
 from certkit.checker.itinerary import Destination
 from certkit.checker.loop import WiredLoop, ends, wrapped_states
 from certkit.checker.primitives import absolute, all_clear, in_primitives, relu, worst
@@ -31,6 +31,7 @@ from certkit.graph.node import (
     free,
     matmul,
     substitute,
+    topological,
     total,
     variable,
 )
@@ -94,7 +95,7 @@ class Theorem(ABC):
 
     @cached_property
     def cases(self) -> list[Resolution]:
-        """A jump that the plant or `always` has too is not the controller's to choose, so it must be regular."""
+        """A jump that the plant or `always` has too is not resolved, and so must be regular."""
         if self.time.exits_at_faces:
             return []
         plant, asked = self.loop.plant, self.system.require.always
@@ -154,7 +155,26 @@ class Theorem(ABC):
             excess = with_shares(plant, excess, free("asked", self.uncertain)) if step.ways else excess
             places = [concat([way, *[0] * (self.n - way.size)]) for way, _ in step.ways] or [self.x]
             goals = [substitute([excess], {self.x: place, **plant.held})[0] for place in places]
-            yield self.everywhere(f"boundary:always:{number}", [self.region], worst(goals, constant(1.0)))
+            always = self.everywhere(f"boundary:always:{number}", [self.region], worst(goals, constant(1.0)))
+            yield self._at_each_time(always) if step.ways else always
+
+    def _at_each_time(self, condition: Condition) -> Condition:
+        """With further variables, from -1 to 1: the time in a sub-step, and each disturbance just then.
+
+        A level may be right at a requirement's limit, where only cutting those too can show it.
+        """
+        varying = [k for k, axis in enumerate(self.system.uncertain) if axis.varies]
+        more, times = variable("later", 1 + len(varying)), (elapsed for _, elapsed in self.loop.step.ways)
+        values = {node: more[0] for node in topological(times) if node.op == "free"}
+        if varying:
+            shares = (more[1 + varying.index(k)] if k in varying else 0 for k in range(self.uncertain))
+            values[free("asked", self.uncertain)] = concat(shares)
+        (goal,) = substitute([condition.goal], values)
+        middle, half = (
+            vector([*condition.middle, *[ZERO] * more.size]),
+            vector([*condition.half, *[ONE] * more.size]),
+        )
+        return replace(condition, variables=(*self.variables, more), middle=middle, half=half, goal=goal)
 
     def by_case(self, condition: Condition) -> Iterator[Condition]:
         """For a condition on one step from each state, which needs no continuity."""

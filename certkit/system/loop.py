@@ -57,7 +57,9 @@ class ClosedLoop:
             return []
         # Equal graphs are one node, so a choice at a tie would bind the plant or a requirement too.
         system = self.system
-        others = jumps_in([system.dynamics, *(e for clause in system.require.always for e in clause.excesses)])
+        others = jumps_in(
+            [system.dynamics, *(e for clause in system.require.always for e in clause.excesses)]
+        )
         return cases_of(self.switching, [system.under(self.controller, system.applied(e)) for e in others])
 
     @cached_property

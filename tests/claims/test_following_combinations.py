@@ -51,7 +51,12 @@ def test_following_needs_no_list_of_cases():
 
 @pytest.mark.parametrize(
     ("action", "v", "more"),
-    [("-sin(x)", "x^2", ""), ("-x", "x^2", ""), ("-x", "x^2", "horizon = 3"), ("-sin(x)", "x^2", "horizon = 3")],
+    [
+        ("-sin(x)", "x^2", ""),
+        ("-x", "x^2", ""),
+        ("-x", "x^2", "horizon = 3"),
+        ("-sin(x)", "x^2", "horizon = 3"),
+    ],
 )
 def test_a_periodic_start_is_in_the_box_on_any_turn(action, v, more):
     for starts in ("[3.5, 3.7]", "[6, 6.5]"):
@@ -61,7 +66,9 @@ def test_a_periodic_start_is_in_the_box_on_any_turn(action, v, more):
 def test_a_start_past_a_seam_is_read_within_the_range():
     # From 3.5 the controller reads -2.8, and so turns upwards. Unwrapped, it would turn downwards.
     def asked(condition):
-        return scalar(CIRCLE + SAMPLED, "u", "-x", f'initial.x = [3.5, 3.7]\nhorizon = 1\nalways = "{condition}"')
+        return scalar(
+            CIRCLE + SAMPLED, "u", "-x", f'initial.x = [3.5, 3.7]\nhorizon = 1\nalways = "{condition}"'
+        )
 
     twin, trap = checked(asked("u > 0")), asked("u < 0")
     refuted = certkit.verify(trap)
@@ -115,8 +122,38 @@ def test_a_long_chain_of_jumps_is_refused_promptly():
 
 def test_a_claim_about_a_horizon_survives_onnx_without_a_v(tmp_path):
     result = checked(scalar(LINE + SAMPLED, "u", "-x", "initial.x = [0.4, 0.5]\nhorizon = 1"))
-    certkit.save_model(replace(result.model, claim=result.claim), result.proof, path := tmp_path / "safe.onnx")
+    certkit.save_model(
+        replace(result.model, claim=result.claim), result.proof, path := tmp_path / "safe.onnx"
+    )
     assert certkit.check(path, system=result.model.system).accepted
     longer = certkit.parse_system(result.model.system.text + "0")
     assert certkit.check(path, system=longer).status == "rejected"
     assert certkit.load_model(path, longer).claim is None
+
+
+@pytest.mark.parametrize("condition", ["x < 0.7", "cos(x) > 0.8", "abs(u) < 1 or x^3 < 0.3"])
+def test_a_sampled_region_that_always_limits_is_accepted(condition):
+    result = checked(
+        scalar(LINE + SAMPLED, "0.3*sin(3*x) + u", "-2*sin(x)", f'always = "{condition}"', "x^2")
+    )
+    assert "always" in result.reason
+    higher = replace(result, claim=replace(result.claim, level=1.1 * result.level))
+    assert verdict_on(higher).status == "rejected"
+
+
+def test_the_checker_asks_always_at_each_phase_of_a_sample():
+    # The input is held while x falls, so the product is 0 at a sample, and 0.8 x^2 just before the next.
+    def asking(limit):
+        return scalar(LINE + SAMPLED, "u", "-2*x", f'always = "u*(u + 2*x) < {limit}"', "x^2")
+
+    twin = checked(asking(0.21), level=0.25)
+    assert verdict_on(twin, asking(0.199)).status == "rejected"
+
+
+def test_the_checker_asks_always_for_each_later_disturbance():
+    def asking(limit):
+        head = f"{LINE}{SAMPLED}disturbances.d = [-0.05, 0.05]\n"
+        return scalar(head, "u + d", "-2*x", f'always = "cos(x + 3*d) > {limit}"', "x^2")
+
+    twin = checked(asking(0.7))
+    assert verdict_on(twin, asking(0.72)).status == "rejected"
