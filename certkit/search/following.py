@@ -20,7 +20,6 @@ from certkit.query import MAX_DEPTH, Progress
 from certkit.runner import Runner
 from certkit.search.trajectories import Trajectories, as_states, period_of, refined, starts_in
 from certkit.system.loop import ClosedLoop
-from certkit.system.require_table import MAX_SAMPLES
 from certkit.system.time.bounds import MOST_SUBSTEPS, JourneyBounds
 
 _SIMULATED, _CONFIRMED, _MOST_A_ROUND, _PROBES = 64, 8, 2048, 2

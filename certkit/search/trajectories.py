@@ -44,7 +44,9 @@ def period_of(loop: ClosedLoop, points: Array) -> Fraction:
     if loop.time.period:
         return loop.time.exact_period or Fraction(loop.time.period)
     rate = _fastest_rate(Function(loop.variables, [loop.jacobian])(points).reshape(-1, loop.n, loop.n))
-    rate = max(rate, np.nan_to_num(np.median(Function(loop.variables, [loop.speed])(points)), posinf=0), 1e-12)
+    rate = max(
+        rate, np.nan_to_num(np.median(Function(loop.variables, [loop.speed])(points)), posinf=0), 1e-12
+    )
     if horizon := loop.system.require.horizon:
         return horizon / max(math.ceil(min(horizon * rate, MAX_SAMPLES)), _LEAST_PERIODS)
     return Fraction(f"{1 / rate:.2g}")

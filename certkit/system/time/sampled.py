@@ -31,7 +31,7 @@ class Sampled(Stepped):
     def words(self) -> str:
         return (
             f"sampled every {self.period:.12g}: the exact flow with the input held. "
-            "The region, the final set and their bounds hold at the samples; "
+            "Any region, final set and their bounds hold at the samples; "
             "the box and [require] hold between them too"
         )
 
