@@ -55,7 +55,7 @@ def main() -> int:
         parser.error("no mutant has such a name")
     with tempfile.TemporaryDirectory() as folder:
         copy, caught = Path(folder), 0
-        for part in ("certkit", "tests"):
+        for part in ("certkit", "tests", "certificates"):
             # Compiled kernels come along, but stale bytecode could hide a mutation.
             shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("*.pyc"))
         sources = [mutated(copy, mutant) for mutant in mutants]
