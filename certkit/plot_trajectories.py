@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from certkit.claims.arrivals import Arrivals
+from certkit.claims.following.arrivals import Arrivals
 from certkit.graph import Array
 from certkit.result import Result
 from certkit.search.trajectories import Trajectories, as_states, period_of, starts_in

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from certkit.claims import rounding
-from certkit.claims.arrivals import Arrivals, Enlargement
 from certkit.claims.cells import Cells
+from certkit.claims.following.arrivals import Arrivals, Enlargement
 from certkit.claims.ledger import Ledger
 from certkit.claims.proof import Proof
 from certkit.claims.safe import Safe

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from certkit import graph, reachability
 from certkit.claims import Claim
-from certkit.claims.arrivals import Arrivals
+from certkit.claims.following.arrivals import Arrivals
 from certkit.claims.ledger import Ledger
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import LocalArgument, Proof, Vector, frozen

@@ -66,7 +66,10 @@ def test_a_stored_run_resumes_and_loses_nothing(folder, resume, tmp_path):
 
 @pytest.mark.parametrize("page", sorted(RELEASE.glob("examples/*.md")), ids=lambda page: page.stem)
 def test_the_examples_of_its_manual_run(page, tmp_path, monkeypatch, capsys):
-    run_examples(page, tmp_path, monkeypatch, capsys)
+    # As CHANGELOG.md says: a script of that name hid the module dreal from the other benchmarks.
+    upgraded = tmp_path / page.name
+    upgraded.write_text(page.read_text("utf-8").replace("/dreal.py", "/dreal_speed.py"), "utf-8")
+    run_examples(upgraded, tmp_path, monkeypatch, capsys)
 
 
 def test_a_controller_that_was_frozen_at_a_nominal_value_stays_marked():

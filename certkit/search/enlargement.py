@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from certkit import graph
-from certkit.claims.arrivals import Enlargement
+from certkit.claims.following.arrivals import Enlargement
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.clock import OutOfTimeError
 from certkit.graph import Array

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certkit import graph
-from certkit.claims.arrivals import Arrivals
-from certkit.claims.journey import Journey
+from certkit.claims.following.arrivals import Arrivals
+from certkit.claims.following.journey import Journey
 from certkit.claims.requirements import initial_set
 from certkit.graph import Array, Node
 from certkit.graph.compiled.lanes import LANES

@@ -8,7 +8,7 @@ import numpy as np
 
 from certkit import graph
 from certkit.claims import Claim, requirements
-from certkit.claims.arrivals import Arrivals
+from certkit.claims.following.arrivals import Arrivals
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.graph import Array
 from certkit.native.backend import NativeBackend

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from certkit import graph
-from certkit.claims.journey import Journey
+from certkit.claims.following.journey import Journey
 from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds

@@ -385,7 +385,7 @@ def test_the_checker_imports_only_data_types_and_file_readers():
         "kinds",
         "clock",
     }
-    shared |= {"claims", "claims.proof", "claims.statement"}
+    shared |= {"claims", "claims.cells", "claims.proof", "claims.statement", "clause"}
     shared |= {"embedded.program", "embedded.routines", "embedded.tables"}
     imported = set()
     for path in Path(entry.__file__).parent.rglob("*.py"):

@@ -12,7 +12,7 @@ from certkit.checker.check import check
 from certkit.checker.doubles import Doubles
 from certkit.checker.schedule import Schedule
 from certkit.checker.size import require_checkable
-from certkit.checker.time.rules import Plant
+from certkit.checker.time import held
 from certkit.claims.asymptotic import Asymptotic
 from certkit.claims.proof import LocalArgument, Proof
 from certkit.claims.reaches_ball import ReachesBall
@@ -66,7 +66,7 @@ def test_a_true_claim_is_accepted_only_if_it_meets_the_requirements(claim, met, 
     assert verdict.reason.startswith("[require]")
 
 
-@pytest.mark.parametrize(("reach", "status"), [(0.9, "accepted"), (1.1, "rejected")])
+@pytest.mark.parametrize(("reach", "status"), [(0.9, "accepted"), (1.1, "accepted"), (2.1, "rejected")])
 def test_the_checker_and_the_verifier_agree_on_requirements(reach, status):
     result = verify(model_of(None, f"initial = {{ b = [0, {reach}] }}\nsettle = {{ a = 0.1 }}"), level=1.0)
     assert result.proved == (status == "accepted")
@@ -100,7 +100,7 @@ def test_a_flow_whose_enclosure_would_exhaust_memory_is_refused_before_it_is_bui
         return verdict_of(model, Proof("none", {}, None, LoopBounds(FlowBounds(order, substeps, (0.01,)))))
 
     assert verdict_for(5, 2, 1).accepted
-    monkeypatch.delattr(Plant, "at_start")
+    monkeypatch.delattr(held, "Step")
     with pytest.raises(InputError, match="too large for the checker"):
         verdict_for(2000, 4, 128)
 

@@ -87,8 +87,10 @@ def test_required_initial_states(claim):
         return model_of("x*(x^2 - 0.25)", "-y", tables=f"[require]\ninitial = {box}")
 
     proved(requiring("{ x = [-0.3, 0.3], y = [-0.39, 0.39] }"), **claim)
-    refuted(requiring("{ x = [-0.3, 0.3], y = [-0.39, 0.41] }"), "initial", **claim)
-    refuted(requiring("{ x = [-0.3, 0.3] }"), "initial", level=0.08, **claim)
+    # These reach beyond the region, and are followed into it.
+    proved(requiring("{ x = [-0.3, 0.3], y = [-0.39, 0.41] }"), **claim)
+    proved(requiring("{ x = [-0.3, 0.3] }"), level=0.08, **claim)
+    assert refuted(requiring("{ x = [-0.3, 0.51] }"), "box", **claim).state[0] > 0.5
     # This holds, by less than the tolerance of the search for a level.
     assert verify(requiring("{ x = [-0.499999, 0.499999] }"), **claim).status != "refuted"
 
@@ -98,7 +100,8 @@ def test_required_initial_states_must_be_in_the_box_and_not_just_their_corners()
     refuted(decay(1, tables="[require]\ninitial = { x = [-1, 1.001] }"), "range")
     tables = "[require]\ninitial = { x = [-0.1, 0.9] }"
     spiked = model_of("-x", v=lambda x: x**2 + 2 * tent(x, 0.5, 1e-6), tables=tables)
-    assert not verify(spiked, eps=0.05).proved
+    assert "initial" in verify(spiked, eps=0.05).proof.journeys
+    assert not verify(model_of("max(0, 1 - 1e6*abs(x - 0.5)) - x", tables=tables), eps=0.05).proved
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from certkit.search.falsifier import Falsifier
 from certkit.search.flow_fit import padded
 from certkit.system.loop import ClosedLoop
 from certkit.system.time.bounds import FlowBounds, LoopBounds
+from certkit.verification import confirm
 from soundness.deployed_loops import DeployedLoop, contradiction
 from tests.support.traps import assert_no_claim, proved, refuted
 
@@ -62,6 +63,19 @@ def test_stable_under_one_runge_kutta_step_but_not_under_the_flow():
     assert_no_claim(scalar("2*x + u", "-2.65*x", sampled(1)))
     twin = checked(scalar("2*x + u", "-2.6*x", sampled(1)))
     rejected(twin, scalar("2*x + u", "-2.65*x", sampled(1)))
+
+
+def test_bounds_that_the_flow_strays_beyond_prove_nothing():
+    model = scalar("sin(x) + u", "-2*x", sampled(0.5))
+    result = checked(model)
+    local, bounds = result.proof.local, result.proof.bounds
+
+    def tightened(flow):
+        return replace(flow, padding=tuple(1e-6 * each for each in flow.padding))
+
+    assert confirm(model, result.claim, local, 60, bounds).proved
+    assert not confirm(model, result.claim, local, 60, replace(bounds, flow=tightened(bounds.flow))).proved
+    assert not confirm(model, result.claim, replace(local, flow=tightened(local.flow)), 60, bounds).proved
 
 
 def spiral(turn, height, model="sampled", more=""):

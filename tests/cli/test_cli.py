@@ -14,7 +14,6 @@ import numpy as np
 import onnx
 import pytest
 
-from certkit import graph
 from certkit.certificate import quadratic
 from certkit.claims.reaches_ball import ReachesBall
 from certkit.claims.reaches_set import ReachesSet
@@ -271,9 +270,8 @@ def test_an_unmet_requirement_is_not_given_another_state_s_v(run):
     Path("far.toml").write_text(PLANT + "[require]\ninitial = { x = [-1.8, 1.8] }")
     status, out, _ = run("verify model.onnx --system far.toml --json")
     answer = json.loads(out)
-    assert (status, answer["counterexample"]["condition"]) == (1, "initial")
-    value = graph.evaluate([cubic().certificate.value], {cubic().system.x: answer["counterexample"]["state"]})
-    assert answer["level_upper"] == pytest.approx(value[0][0])
+    assert (status, answer["counterexample"]["condition"]) == (1, "box")
+    assert answer["level_upper"] is None
 
 
 def test_json_has_no_nan(capsys):

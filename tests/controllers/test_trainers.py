@@ -33,8 +33,10 @@ def test_the_lqr_of_the_thesis():
 
 
 def test_the_search_beats_fixed_weights():
-    fixed = max(train("lqr", settings={"weights": w}).result.volume.estimate for w in ("box", "identity"))
-    assert train("lqr", settings={"rounds": 1}).result.volume.lower > fixed
+    def volume(**settings):
+        return train("lqr", settings=settings | {"enlarge": False}).result.volume
+
+    assert volume(rounds=1).lower > max(volume(weights=weights).estimate for weights in ("box", "identity"))
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +96,8 @@ def test_the_methods_of_the_thesis_learn_more_than_the_lqr(method, preset):
 @pytest.mark.parametrize("plant", ["predator-prey", "levitation"])
 def test_other_plants_need_no_tuning(plant):
     path = PLANTS / f"{plant}.toml"
-    lqr, ldp = (train(method, path, settings={"rounds": 1}).result for method in ("lqr", "ldp"))
+    settings = {"rounds": 1, "enlarge": False}
+    lqr, ldp = (train(method, path, settings=settings).result for method in ("lqr", "ldp"))
     assert ldp.claim.kind == "asymptotic"
     assert ldp.volume.lower > 2 * lqr.volume.estimate
 

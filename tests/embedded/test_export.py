@@ -42,6 +42,7 @@ def header_in(folder):
 def test_the_step_is_that_of_the_proved_loop(delay, tmp_path):
     model = model_of(EVERYTHING.format(delay=delay))
     (exported, code), points = compiled(model, tmp_path), points_of(model)
+    assert exported.errors
     assert (code.errors(points) < exported.errors).all()
     assert max(exported.errors) < 1e-5
     rows = points[:, model.system.domain.model_columns].astype(np.float32)

@@ -60,8 +60,10 @@ def test_a_requirement_to_settle_is_met_by_a_smaller_region_if_need_be():
 def test_only_a_trajectory_refutes_a_run():
     plant = '[states]\nx = [-2, 2]\n[inputs]\nu = [-1, 1]\n[dynamics]\nx = "x + u"\n[require]\n'
     short = train("lqr", parse_system(plant + "initial = { x = [-1.5, 1.5] }"), settings={"weights": "box"})
-    assert verify(short.model).status == "refuted"
-    assert (short.result.status, short.result.claim.kind) == ("unknown", "asymptotic")
+    assert (short.result.status, short.result.claim.kind) == ("refuted", "asymptotic")
+    assert abs(short.result.counterexample.state[0]) >= 1  # From there the input is too weak.
+    stuck = train("lqr", parse_system(plant + "initial = { x = [-1, 1] }"), settings={"weights": "box"})
+    assert (stuck.result.status, stuck.result.claim.kind) == ("unknown", "asymptotic")
     outside = train("lqr", parse_system(plant + "initial = { x = [-3, 0] }"), settings={"weights": "box"})
     assert (outside.result.status, outside.result.counterexample.state[0] <= -2) == ("refuted", True)
     away = certify(system=model_of("0.25 - x", tables="[require]\nsettle = { x = 0.1 }").system)

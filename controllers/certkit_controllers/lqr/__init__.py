@@ -56,7 +56,8 @@ class Lqr(AroundRegulator):
 
     @classmethod
     def unread(cls, system: System, settings: LqrSettings) -> set[str]:
-        loop = set() if settings.learns else {"cegar"} if settings.searches else LOOP_SETTINGS - {"rounds"}
+        one_round = LOOP_SETTINGS - {"rounds", "enlarge"}
+        loop = set() if settings.learns else {"cegar"} if settings.searches else one_round
         return {
             *loop,
             *["generations"] * (not settings.searches),

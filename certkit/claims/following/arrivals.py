@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from certkit.claims.cells import RANK_TYPE, Cells
-from certkit.claims.journey import Journey
+from certkit.claims.following.journey import Journey
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import frozen
 from certkit.claims.requirements import initial_set
