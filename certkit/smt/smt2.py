@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 
 from certkit.claims.proof import Proof
 from certkit.claims.statement import state_claim
@@ -18,18 +19,16 @@ _REMEDY = "run `certkit verify MODEL --out certificate.json` and export that fil
 
 @standard_floats
 def to_smt2(model: Model, proof: Proof | None) -> str:
-    """One `check-sat` for each query of `model.claim`. The claim holds if every answer is "unsat"."""
+    """One `check-sat` for each query of `model.claim`, less any cells.
+
+    It holds if every answer is "unsat".
+    """
     claim, local = model.claim, proof.local if proof else None
-    if claim and (claim.cells or not claim.has_region):
-        raise InputError(
-            "SMT-LIB cannot state that boxes are followed through the loop; check the claim with "
-            "`certkit check`"
-            + ", or export what `certkit verify MODEL --out FILE` proves without the cells"
-            * claim.has_region
-        )
+    if claim and not claim.has_region:
+        raise InputError("SMT-LIB cannot state a claim about a horizon; check it with `certkit check`")
     if claim is None or model.certificate is None:
         raise InputError(f"the model has no claim to write as SMT-LIB; {_REMEDY}")
-    loop = model.lyapunov_loop
+    loop, has_cells, claim = model.lyapunov_loop, claim.cells is not None, replace(claim, cells=None)
     if not loop.is_enclosed:
         raise InputError(
             "SMT-LIB cannot state a sampled flow or rounding; check the claim with `certkit check`"
@@ -45,6 +44,7 @@ def to_smt2(model: Model, proof: Proof | None) -> str:
         f"; system: {json.dumps(system.name)}",
         f"; claim: {json.dumps(claim.to_dict())}",
         f"; statement: {json.dumps(str(state_claim(loop, claim)))}",
+        *["; The certificate's cells are no part of this claim; `certkit check` replays them."] * has_cells,
         *(f"; x{index}: {json.dumps(name)}" for index, name in enumerate(names)),
         "; Each check-sat asks for a violation. The claim holds if every answer is unsat.",
         "(set-logic ALL)",

@@ -78,6 +78,8 @@ def command(
         print_json({"format": 1, "files": files, "claim": model.claim.kind if model.claim else None})
     else:
         held = f"the stored {model.claim.kind} claim" if model.claim else "no claim"
+        if to == "smt2" and model.claim and model.claim.cells:
+            held += " for V's sublevel set alone, without its cells"
         click.echo(one_line(f"wrote {' and '.join(files)}, with {held}"))
 
 

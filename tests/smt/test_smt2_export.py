@@ -1,5 +1,6 @@
 """The SMT-LIB script of a claim, as z3 reads it."""
 
+import json
 import re
 import shlex
 import shutil
@@ -106,3 +107,8 @@ def test_the_manuals_example_is_proved_by_the_solver_that_it_names(tmp_path, mon
     program = shutil.which(solver, path=sysconfig.get_path("scripts"))
     printed = subprocess.run([program, script], capture_output=True, text=True, check=True, timeout=300)
     assert printed.stdout.split() == ["unsat"] * 10
+    # The run's region has cells, of which the script claims nothing.
+    claim, statement, aside = (tmp_path / script).read_text().splitlines()[2:5]
+    assert "cells are no part of this claim" in aside
+    assert "cells" not in statement
+    assert not json.loads(claim.partition(":")[2]).get("cells")
