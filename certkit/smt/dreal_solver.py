@@ -15,6 +15,7 @@ from fractions import Fraction
 from typing import Any
 
 import dreal
+
 from certkit.smt.formula import Formula, Range, Term, as_fraction, enclose, leaves, number
 
 # erf(x) = 1 - (1 + a1 x + ... + a6 x**6)**-16 within 3e-7 for x >= 0: Abramowitz and Stegun, 7.1.28.
