@@ -20,6 +20,8 @@ from certkit.graph.jumps import Case
 ABOVE, BELOW, EXCLUDED, NEGATIVE, WITH_UPPER, WITH_LOWER, WITH_EXCLUDED = range(7)
 LEAF, SPLIT = 0, 8
 MAX_DEPTH = 400  # Of a tree of cells.
+MOST_STATES_FOR_BOXES = 6  # With more, the work on boxes would grow too fast, and queries are lifted.
+CUT = np.dtype([("quantity", "<i2"), ("value", "<f4")])  # A cell of a lifted tree. A leaf's quantity is -1.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Query:
     `band` must be defined at every point that is not excluded. "Defined" means that no operator is at a
     pole, a jump or a root of zero. The box ranges over the entries of `variables`, in order.
 
-    Where the goal has jumps that `cases` resolve, the query holds if each of `by_case` does.
+    Where the goal has jumps that `cases` resolve, the query holds if each of `by_case` does. A lifted
+    search gives up after `most_cells`.
     """
 
     name: str
@@ -53,6 +56,7 @@ class Query:
     upper: float = 1.0
     excluded: Node | None = None
     cases: Sequence[Case] = ()
+    most_cells: float = math.inf
 
     def by_case(self) -> list[Query]:
         """What a backend is asked."""
@@ -83,18 +87,27 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Quantities:
+    """Nodes of a graph, known by their `values` at some `points`, so that another graph's can be matched."""
+
+    points: tuple[tuple[float, ...], ...]
+    values: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
 class Subdivision:
     """How a query's box was cut, in `frame` if there is one. `packed` has the pieces of one zlib stream.
 
-    That holds a byte for each of the `boxes` of a tree, which `method` says how to read. For "halving" they
-    are in preorder: a byte below SPLIT is a leaf, and SPLIT + i is followed by the halves of variable i, the
-    lower one first.
+    That holds the `boxes` of a tree, which `method` says how to read. For "halving" each is a byte,
+    in preorder: a byte below SPLIT is a leaf, and SPLIT + i is followed by the halves of variable i, the
+    lower one first. For "lifted" each is a CUT of one of the `quantities`, depth by depth, and lower first.
     """
 
     packed: Iterable[bytes]
     boxes: int
     frame: Frame | None = None
     method: str = "halving"
+    quantities: Quantities | None = None
 
     @classmethod
     def of(cls, pieces: Iterable[bytes], frame: Frame | None = None) -> Subdivision:
@@ -122,6 +135,7 @@ class Outcome:
     """The query holds with `level` in place of its `upper`; -inf says nothing.
 
     `suspect` is the point that kept the level down. It is a counter-example only once it is confirmed.
+    With `is_costly`, a far higher level may hold, but was not worth the work.
     """
 
     level: float
@@ -129,6 +143,7 @@ class Outcome:
     boxes: int = 0
     subdivision: Subdivision | None = None
     timed_out: bool = False
+    is_costly: bool = False
 
 
 @dataclass(frozen=True)

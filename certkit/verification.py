@@ -29,7 +29,7 @@ from certkit.model import Model
 from certkit.native.backend import NativeBackend
 from certkit.native.checkpoint import Checkpoints
 from certkit.native.warm_up import warm_up
-from certkit.query import Backend, Clock, Progress
+from certkit.query import MOST_STATES_FOR_BOXES, Backend, Clock, Progress
 from certkit.result import Counterexample, Result, Status
 from certkit.runner import cluster
 from certkit.search import ball, inner_set
@@ -97,12 +97,14 @@ def verify(
     has_horizon = model.system.require.horizon is not None
     if has_horizon and (semi_axes or level is not None or enlarge):
         raise InputError("a claim about a horizon has no region; leave out --eps, --level and --enlarge")
+    if enlarge and model.system.shown > MOST_STATES_FOR_BOXES:
+        raise InputError(f"cells add nothing with over {MOST_STATES_FOR_BOXES} states; leave out --enlarge")
     if (has_horizon or enlarge) and not (backend == "native" or isinstance(backend, NativeBackend)):
         raise InputError("only the native backend follows boxes through the loop; leave out --backend")
     files = None if checkpoints is None else Checkpoints(checkpoints, resume=resume)
     with ExitStack() as stack, np.errstate(all="ignore"):
         chosen = find_backend(backend, stack, scheduler, files)
-        warm_up(report)
+        warm_up(report, model.system.domain.n)
         start, reserved = time.monotonic(), min(_RESERVED_SHARE * timeout, _MOST_RESERVED)
         stack.enter_context(until(math.inf))
         ledger, runner = (

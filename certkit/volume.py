@@ -15,11 +15,13 @@ from certkit.claims.cells import Cells
 from certkit.claims.lyapunov_loop import LyapunovLoop
 from certkit.claims.proof import Matrix, frozen
 from certkit.clock import OutOfTimeError, until
+from certkit.cube_shares import share_below
+from certkit.ellipsoid_volume import measure_between_ellipsoids
 from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds
 from certkit.native.frame import balanced, middle_and_half, reach_of
-from certkit.query import Box
+from certkit.query import MOST_STATES_FOR_BOXES, Box
 from certkit.result import Volume
 from certkit.search.value_samples import ValueSamples
 from certkit.system.domain import Domain
@@ -62,6 +64,8 @@ def measure(
     with its pending inputs, and nominal parameters. At the deadline the bounds are looser, and still true.
     """
     domain, centre = loop.domain, np.array(loop.system.equilibrium_state if centre is None else centre)
+    if loop.n > MOST_STATES_FOR_BOXES and (found := measure_between_ellipsoids(loop, level, centre)):
+        return found
     points, levels = np.empty((0, len(domain.axes))), (loop.below(level), loop.above(level))
     with contextlib.suppress(OutOfTimeError):
         points = ValueSamples(loop, centre).below(levels[1])[-1000:] if loop.n > 2 else points
@@ -175,11 +179,13 @@ class _Paving:
         middle, slopes = found.coefficients[..., 0], found.coefficients[..., 1 : n + 1]
         half, centre, sizes = 0.5 * (high - low), 0.5 * (low + high), np.abs(slopes)
         with np.errstate(all="ignore"):
-            rest = found.remainder + np.abs(found.coefficients[..., n + 1 :]).sum(axis=-1)
-            rest += 1e-12 * (np.abs(found.coefficients).sum(axis=-1) + rest)
+            rest = found.remainder + 1e-12 * (np.abs(found.coefficients).sum(axis=-1) + found.remainder)
             surely, maybe = self._surely - middle - rest, self._maybe - middle + rest
-            least = np.where(found.high <= self._surely, 1.0, _share_below(sizes, surely))
-            most = np.where(least == 1, 1.0, 1 - _share_below(sizes, -maybe))
+            least, most = np.ones((2, *middle.shape))
+            terms = found.coefficients[(is_cut := ~(found.high <= self._surely))][:, 1:]
+            least[is_cut] = share_below(terms, surely[is_cut])
+            most[is_cut] = 1 - share_below(-terms, -maybe[is_cut])
+            maybe += np.abs(found.coefficients[..., n + 1 :]).sum(axis=-1)
             # slope_i t_i is at most what is left when every other term is at its least.
             reach = (maybe + sizes.sum(axis=-1))[..., None] / sizes - 1 + _SLACK
             reach = np.where(reach < 1, np.maximum(reach, -1), np.inf)
@@ -222,14 +228,3 @@ def _frame(states: Array) -> Array | None:
         return None
     frame = balanced(np.linalg.eigh(np.cov(states.T))[1])
     return frame if np.linalg.cond(frame) < 1e4 else None
-
-
-def _share_below(slopes: Array, room: Array) -> Array:
-    """A lower bound on the share of the cube [-1, 1]^n where slopes @ t <= room.
-
-    The sum is symmetric and unimodal, its density is at most 1 / (2 max slope), and its tail is no heavier
-    than that of a normal distribution by Chernoff's bound.
-    """
-    share = 0.5 + 0.5 * room / np.where(room > 0, slopes.sum(axis=-1), slopes.max(axis=-1))
-    tail = np.exp(-1.5 / np.square(slopes / np.maximum(room, 0)[..., None]).sum(axis=-1))
-    return np.clip(np.nan_to_num(np.fmax(share, 1 - tail)), 0, 1)

@@ -11,12 +11,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
-from certkit.checker.cover import Cover
 from certkit.checker.difference import first_difference
 from certkit.checker.duration import cores
 from certkit.checker.rejection import RejectedError
-from certkit.checker.replay import Agenda, Replay
-from certkit.checker.route import Route
+from certkit.checker.replay import Agenda, Covering, Replay
 from certkit.checker.size import require_small
 from certkit.checker.workers import Errand, Slice, alone, in_parallel, on_cluster
 from certkit.claims.proof import Proof
@@ -168,7 +166,7 @@ def _slices(
 class _Tally:
     """Counts each condition's boxes against the leaves of its stored tree."""
 
-    def __init__(self, covers: Sequence[Cover | Route]) -> None:
+    def __init__(self, covers: Sequence[Covering]) -> None:
         self._covers, self._counts = covers, [0] * len(covers)
 
     def read(self, condition: int, discharged: int) -> Progress:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+import zlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from certkit.checker.arithmetic import ArbArithmetic
+from certkit.checker.arithmetic import ArbArithmetic, Arithmetic
 from certkit.checker.balls import precision
 from certkit.checker.boxes import together
 from certkit.checker.claims import THEOREMS
@@ -16,18 +18,48 @@ from certkit.checker.cover import Cover
 from certkit.checker.doubles import Doubles
 from certkit.checker.functions import UndefinedError
 from certkit.checker.itinerary import Itinerary
+from certkit.checker.lifted.atoms import TooManyAtomsError
 from certkit.checker.ranked_cells import RankedCells
 from certkit.checker.rejection import RejectedError, require
 from certkit.checker.route import Route
 from certkit.checker.size import require_small
+from certkit.checker.theorem import Condition
 from certkit.claims.proof import Proof
 from certkit.graph.node import Array, constant
 from certkit.model import Model
-from certkit.query import LEAF, Subdivision
+from certkit.query import CUT, LEAF, MOST_STATES_FOR_BOXES, Subdivision
 
-METHODS = {"halving": Cover}
 _UNCUT = Subdivision.of([bytes([LEAF])])
+_UNCUT_CELL = Subdivision((zlib.compress(np.array((-1, 0), CUT).tobytes()),), 1, method="lifted")
 _SLICE_SECONDS, _BATCHES_A_PIECE = 0.25, 16
+
+
+class Covering(Protocol):
+    """Of one condition. `work` is a box's, and `stored` counts the boxes of its tree."""
+
+    name: str
+    stored: int
+    batch: int
+    work: int
+
+    def inspect(self) -> Iterator[object]: ...
+
+    def leaves(self) -> Iterator[Array]: ...
+
+    def refine(self, boxes: Array) -> tuple[Array, int]: ...
+
+
+def cover_for(
+    condition: Condition, cuts: Subdivision | None, arithmetic: Arithmetic, names: list[str]
+) -> Covering:
+    """By the stored method, where that applies to this checker's own graphs."""
+    if cuts.method == "lifted" if cuts else condition.variables[0].size > MOST_STATES_FOR_BOXES:
+        from certkit.checker.lifted.cover import LiftedCover  # Its guesses load numba.
+
+        with contextlib.suppress(TooManyAtomsError):
+            return LiftedCover(condition, cuts or _UNCUT_CELL, arithmetic, names)
+        cuts = None
+    return Cover(condition, cuts or _UNCUT, arithmetic, names)
 
 
 class Piece(NamedTuple):
@@ -49,7 +81,7 @@ class Replay:
         )
         require_small(model)
         self.arithmetic = ArbArithmetic() if in_arb else Doubles()
-        self.covers: list[Cover | Route] = []
+        self.covers: list[Covering] = []
         try:
             with precision(256):
                 theorem = THEOREMS[model.claim.kind](
@@ -58,8 +90,9 @@ class Replay:
                 for condition in theorem.conditions(proof.local):
                     hole = f"the proof has a hole: it has no subdivision for {condition.name}"
                     require(condition.name in stored or not stored or theorem.cases, hole)
-                    cuts = stored.get(condition.name, _UNCUT)
-                    self.covers.append(METHODS[cuts.method](condition, cuts, self.arithmetic, names))
+                    self.covers.append(
+                        cover_for(condition, stored.get(condition.name), self.arithmetic, names)
+                    )
                 for to in theorem.destinations(proof.journeys):
                     plan = Itinerary(system, theorem.loop, proof.journeys[to.name], to)
                     cells = model.claim.cells if to.name == "cells" else None
@@ -70,7 +103,7 @@ class Replay:
                         Route(plan, RankedCells(cells) if cells else stored[to.name], self.arithmetic, names)
                     )
                 for condition in theorem.requirements("initial" in proof.journeys):
-                    self.covers.append(Cover(condition, _UNCUT, self.arithmetic, names))
+                    self.covers.append(cover_for(condition, None, self.arithmetic, names))
         except UndefinedError:
             raise RejectedError(
                 "the box, a requirement, or the closed loop at the equilibrium is not defined"
@@ -91,7 +124,7 @@ class Replay:
 class Agenda:
     """All that remains, but for the pieces that have been taken. The stored trees are read as needed."""
 
-    def __init__(self, covers: Sequence[Cover | Route]) -> None:
+    def __init__(self, covers: Sequence[Covering]) -> None:
         self._covers, self._stack = covers, list[Piece]()
         self._unread: Iterator[Piece] = (
             Piece(number, boxes)

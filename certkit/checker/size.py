@@ -9,6 +9,7 @@ from certkit.checker.schedule import Schedule
 from certkit.errors import InputError
 from certkit.graph.node import Node, topological
 from certkit.model import Model
+from certkit.query import MOST_STATES_FOR_BOXES
 
 # About a gigabyte in Arb, and an eighth of that in doubles.
 MAX_BALLS = 1 << 24
@@ -19,10 +20,10 @@ _NUMBERS_A_NODE, _KEPT_AN_ENTRY, _LIVE_NODES = 1 << 16, 4, 8
 
 
 def require_small(model: Model) -> None:
-    """Before anything is derived from it."""
+    """Before anything is derived from it. Each condition is then measured in its own method's terms."""
     system, value = model.system, model.certificate.value if model.certificate else None
     graphs = [system.dynamics, system.sensors, system.memory, model.controller, value]
-    require_checkable(filter(None, graphs), len(system.states + system.uncertain))
+    require_checkable(filter(None, graphs), min(len(system.states + system.uncertain), MOST_STATES_FOR_BOXES))
 
 
 def require_few_nodes(count: int) -> None:

@@ -24,6 +24,7 @@ def walk(
 ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
     """In pieces: each box's cut, negative for a leaf; and how many boxes wait before it, itself included."""
     waiting, what = 1, f"the subdivision for {name}"
+    require(subdivision.method == "halving", f"{what} is not one of halvings")
     for piece in unpacked(subdivision, what):
         cuts = np.frombuffer(piece, np.uint8).astype(np.intp) - SPLIT
         counts = np.cumsum(np.append(waiting, np.where(cuts >= 0, 1, -1)))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,6 +21,7 @@ from certkit.query import Box, Query
 from certkit.system.domain import Domain
 
 _VISIBLE_SHIFT = 1e-3  # Of the box. An enclosure wider than this is given as ranges.
+_CELLS = 500  # If contraction takes more, a smaller ellipsoid is the better way.
 
 
 class Asymptotic(ReachesSet):
@@ -33,7 +37,7 @@ class Asymptotic(ReachesSet):
             return "there is no local argument"
         if not ellipsoid.is_positive_definite(local.metric):
             return "the ellipsoid's metric is not positive definite"
-        if loop.time.is_enclosed and not local.flow:
+        if loop.time.is_enclosed and not (local.flow and local.basis):
             return "nothing bounds the slopes of the loop's flow"
         if loop.system.rounds:
             return "rounding keeps the loop from coming to rest"
@@ -87,24 +91,43 @@ def contracting_set(loop: LyapunovLoop, centre: ArrayLike, local: LocalArgument)
 
 def inner(loop: LyapunovLoop, target: Target, local: LocalArgument, trap: float) -> Query:
     """The polynomial B decreases on the inner set, outside the ellipsoid or, with a trim, its middle."""
-    terms = monomials((target.unmoved - target.centre) * local.scale, local.exponents)
+    offset = target.unmoved - target.centre
+    if local.exponents:
+        polynomial = graph.matmul(local.coefficients, monomials(offset * local.scale, local.exponents))
+    else:
+        polynomial = graph.quadratic_form(local.metric, offset)
     outside = target.excess + (1 - trim.ARRIVAL**2) if local.trim else target.excess
-    return loop.on_region(
-        "inner", loop.change(graph.matmul(local.coefficients, terms)), trap, excluded=outside
-    )
+    return loop.on_region("inner", loop.change(polynomial), trap, excluded=outside)
 
 
 def contraction(loop: LyapunovLoop, target: Target, local: LocalArgument) -> list[Query]:
-    """On the ellipsoid, `LocalArgument`'s matrix has a negative, dominant diagonal: a query a row."""
+    """On the ellipsoid, `LocalArgument`'s matrix is negative definite."""
+    queries = list((_by_rows if local.basis else _by_directions)(loop, target, local))
+    if loop.cases:  # Slopes say nothing of a jump between two constants.
+        continuous = graph.total(0 * graph.concat(loop.switching)) - 1
+        queries.insert(int(loop.time.is_enclosed), target.query("contraction:continuous", continuous))
+    return queries
+
+
+def _by_rows(loop: LyapunovLoop, target: Target, local: LocalArgument) -> Iterator[Query]:
+    """In the basis, its diagonal is negative and dominant."""
     basis, metric, rate = np.array(local.basis), np.array(local.metric), graph.constant(local.rate)
     rows, stray = loop.time.contraction_matrix(loop.parts, metric, rate, basis, local.flow)
-    queries = [target.query("contraction:flow", stray)] if stray else []
-    if loop.cases:  # Slopes say nothing of a jump between two constants.
-        queries.append(
-            target.query("contraction:continuous", graph.total(0 * graph.concat(loop.switching)) - 1)
-        )
+    if stray:
+        yield target.query("contraction:flow", stray)
     for i, row in enumerate(rows):
         others = np.delete(range(loop.n), i)
         excess = row[i] + graph.total(graph.absolute(graph.take(row, others))) if len(others) else row
-        queries.append(target.query(f"contraction:{i}", excess))
-    return queries
+        yield target.query(f"contraction:{i}", excess)
+
+
+def _by_directions(loop: LyapunovLoop, target: Target, local: LocalArgument) -> Iterator[Query]:
+    """A small difference d between two states shrinks, in every direction: those of unit length will do."""
+    d = graph.variable("direction", loop.n)
+    square, moved = graph.quadratic_form(local.metric, d), graph.push_forward(loop.evolution, loop.x, d)
+    query = target.query("contraction", loop.time.change(square, d, moved) + 2 * local.rate * square)
+    reach = np.outer(ellipsoid.half_widths(local.metric, 1.0), [-1, 1])
+    box = Box(np.vstack([query.box.outer, reach]), np.vstack([query.box.inner, reach]))
+    yield replace(
+        query, variables=(*query.variables, d), box=box, band=square, lower=1.0, upper=2.0, most_cells=_CELLS
+    )

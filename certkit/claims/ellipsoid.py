@@ -17,27 +17,39 @@ from certkit.system.loop import ClosedLoop
 
 
 @lru_cache(maxsize=8)
-def _inverse_diagonal(metric: Matrix) -> list[Fraction] | None:
-    """None unless the matrix is symmetric and its leading minors, the pivots of Bareiss, are positive."""
+def _invariants(metric: Matrix) -> tuple[list[Fraction], float] | None:
+    """The inverse's diagonal and the determinant's logarithm.
+
+    None unless the matrix is symmetric and its leading minors, the pivots of Bareiss, are positive.
+    """
+    from flint import fmpz_mat
+
     n = len(metric)
     if not np.isfinite(metric).all() or metric != tuple(zip(*metric, strict=True)):
         return None
     unit = max(entry.as_integer_ratio()[1] for row in metric for entry in row)
     whole = [[int(Fraction(entry) * unit) for entry in row] for row in metric]
-    rows, minor = np.hstack([np.array(whole, dtype=object), np.eye(n, dtype=int).astype(object)]), 1
-    for k in range(n):
-        pivot = rows[k].copy()
-        if pivot[k] <= 0:
-            return None
-        for i in np.delete(range(n), k):
-            check_time()
-            rows[i] = (rows[i] * pivot[k] - rows[i, k] * pivot) // minor
-        minor = pivot[k]
-    return [Fraction(rows[k, n + k] * unit, minor) for k in range(n)]
+    order, _, _, upper = (matrix := fmpz_mat(whole)).fflu()
+    if not (order.is_one() and all(upper[k, k] > 0 for k in range(n))):
+        return None
+    check_time()
+    inverse = matrix.inv()
+    diagonal = [Fraction(int(inverse[k, k].p) * unit, int(inverse[k, k].q)) for k in range(n)]
+    return diagonal, math.log(int(upper[n - 1, n - 1])) - n * math.log(unit)
 
 
 def is_positive_definite(metric: Matrix) -> bool:
-    return _inverse_diagonal(metric) is not None
+    return _invariants(metric) is not None
+
+
+def _of_positive_definite(metric: Matrix) -> tuple[list[Fraction], float]:
+    if (found := _invariants(metric)) is None:
+        raise ValueError("the metric is not positive definite")
+    return found
+
+
+def log_determinant(metric: Matrix) -> float:
+    return _of_positive_definite(metric)[1]
 
 
 def _root_above(square: Fraction) -> float:
@@ -50,9 +62,7 @@ def _root_above(square: Fraction) -> float:
 
 def half_widths(metric: Matrix, radius: float) -> Array:
     """Of a box around the ellipsoid."""
-    diagonal = _inverse_diagonal(metric)
-    if diagonal is None:
-        raise ValueError("the metric is not positive definite")
+    diagonal = _of_positive_definite(metric)[0]
     return np.array([_root_above(entry * Fraction(radius) ** 2) for entry in diagonal])
 
 
@@ -73,7 +83,7 @@ def distance_to_equilibrium(loop: ClosedLoop, centre: Vector, local: LocalArgume
         return 0.0 if is_exact_equilibrium(loop, centre) else math.inf
     from certkit.native.bounds import Bounds  # Reading a claim should not pay for numba.
 
-    drift = Bounds(loop.variables, [loop.drift])(np.array([centre]), np.array([centre]))
+    drift = Bounds(loop.variables, [loop.drift], thin=True)(np.array([centre]), np.array([centre]))
     sizes = np.maximum(-drift.low[0], drift.high[0])
     if not np.isfinite(sizes).all():
         return math.inf

@@ -14,7 +14,7 @@ from certkit.system.loop import ClosedLoop
 from certkit.system.system import System
 from certkit.system.time.bounds import LoopBounds
 
-MAX_VARIABLES = 64
+MAX_VARIABLES = 128
 
 
 class LyapunovLoop(ClosedLoop):

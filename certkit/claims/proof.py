@@ -39,7 +39,8 @@ class LocalArgument:
     d' metric d <= radius**2, and on that ellipsoid the loop contracts at `rate`. That is, with P the metric
     and J any generalised Jacobian, M = PJ + J'P + 2 rate P (in discrete time, J'PJ - (1 - rate)**2 P) is
     negative definite, because basis' M basis has a negative and strictly dominant diagonal. In a sampled
-    loop, `flow` encloses J.
+    loop, `flow` encloses J. With no basis, M is shown negative along every direction; with no exponents, B is
+    the ellipsoid's own quadratic.
     """
 
     metric: Matrix

@@ -94,7 +94,7 @@ def jacobian(vector: Node, variable: Node) -> Node:
     >>> value(graph.jacobian(x * x, x))
     [6.0, 0.0, 0.0, 8.0]
     """
-    return concat(gradient(vector[row], variable) for row in range(vector.size))
+    return concat(gradient(entry_of(vector, row), variable) for row in range(vector.size))
 
 
 def _pull_back(node: Node, adjoint: Node, varying: set[Node]) -> Iterator[tuple[Node, Node]]:

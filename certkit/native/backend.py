@@ -12,16 +12,16 @@ from certkit.clock import OutOfTimeError, until
 from certkit.graph.compiled.threads import run_each
 from certkit.native import rounds
 from certkit.native.branch import DEPTH
-from certkit.native.checkpoint import Checkpoints
+from certkit.native.checkpoint import SECONDS_WORTH_SAVING, Checkpoints, fields_of, plan_of
 from certkit.native.forecast import forecast
 from certkit.native.frame import from_frame
 from certkit.native.job import Job
+from certkit.native.lifted.ladder import climb, is_lifted
 from certkit.native.plan import BOXES_BEFORE_PLANNING, Plan, job_for, make_plan
 from certkit.native.subdivision import subtrees_of
 from certkit.query import Clock, Outcome, Progress, Query
 from certkit.runner import Runner
 
-_SECONDS_WORTH_SAVING = 2.0
 _BOXES_BETWEEN_FORECASTS = 500_000
 
 
@@ -34,9 +34,13 @@ class NativeBackend:
         self.runner, self._checkpoints = runner, checkpoints
 
     def search(self, query: Query, floor: float, gap: float, clock: Clock) -> Outcome:
+        if is_lifted(query):
+            return climb(query, floor, gap, clock, self.runner, self._checkpoints)
         job, files, started = Job.of(query, floor, gap), self._checkpoints, time.monotonic()
         fingerprint = job.fingerprint(query.upper) if files else ""
-        plan = (files and files.load(fingerprint)) or Plan(rounds.State(job.root, float(query.upper)))
+        plan = (files and files.load(fingerprint, plan_of)) or Plan(
+            rounds.State(job.root, float(query.upper))
+        )
         gauge = _Gauge(query.name, plan.state.boxes)
         job = job if plan.frame is None else job_for(query, plan.frame, floor, gap)
         try:
@@ -49,11 +53,11 @@ class NativeBackend:
                     else:
                         job, plan = job_for(query, planned.frame, floor, gap), planned
                     clock.report(gauge.read(job, plan.state))
-                    if files and files.is_due() and time.monotonic() - started > _SECONDS_WORTH_SAVING:
-                        files.save(fingerprint, plan)
+                    if files and files.is_due() and time.monotonic() - started > SECONDS_WORTH_SAVING:
+                        files.save(fingerprint, fields_of(plan))
         finally:
-            if files and time.monotonic() - started > _SECONDS_WORTH_SAVING:
-                files.save(fingerprint, plan)
+            if files and time.monotonic() - started > SECONDS_WORTH_SAVING:
+                files.save(fingerprint, fields_of(plan))
         state, subdivision = plan.state, plan.subdivision(query)
         return Outcome(
             state.proved_level, state.suspect, state.boxes, subdivision, not state.is_finished(job)

@@ -34,21 +34,25 @@ class Enclosures:
 
 
 class Bounds:
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        self._program = lower(inputs, [output[k] for output in outputs for k in range(output.size)])
+    """`thin` boxes, which are about points, need no polynomials: those would cost the square of the inputs."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], *, thin: bool = False) -> None:
+        self._dimension = 1 if thin else sum(each.size for each in inputs)
+        entries = [output[k] for output in outputs for k in range(output.size)]
+        self._program = lower(inputs, entries, self._dimension)
 
     def __call__(self, low: Array, high: Array) -> Enclosures:
         """For boxes given by rows of low ends and rows of high ends."""
         program, boxes = self._program, np.ascontiguousarray(np.hstack([low, high]), dtype=np.float64)
-        n, end, count = program.inputs, deadline(), min(_BOXES_A_TASK, boxes_a_task(program))
-        if boxes.shape[1] != 2 * n:
-            raise ValueError(f"expected boxes in {n} variables")
+        n, end, count = self._dimension, deadline(), min(_BOXES_A_TASK, boxes_a_task(program))
+        if boxes.shape[1] != 2 * program.inputs:
+            raise ValueError(f"expected boxes in {program.inputs} variables")
         results = np.empty((len(boxes), len(program.ends), 4 + n * (n + 3) // 2 + n))
 
         def run(begin: int) -> None:
             check_time(end)
             part = slice(begin, begin + count)
-            enclose_boxes(program, allocate_memory(program), boxes[part], results[part])
+            enclose_boxes(program, allocate_memory(program, n), n, boxes[part], results[part])
 
         run_all(run, range(0, len(boxes), count))
         defined = np.isfinite(results[..., :3]).all(axis=-1)

@@ -238,7 +238,7 @@ def search(
                 batch[place, field] = stack[height + min(place, count - 1), field]
             for i in range(2 * n):
                 cells[i * LANES + place] = batch[place, ENDS + i]
-        set_box(m, ends)
+        set_box(m, ends, n)
         enclose_tightly(m, start, len(program.code), scores)
         start = program.prologue
         verdicts, leasts, looseness, violations, doubts = _judge(
@@ -276,20 +276,22 @@ def search(
 
 
 @entry_point
-def enclose_boxes(program: Program, memory: Array, boxes: Array, results: Array) -> None:
+def enclose_boxes(program: Program, memory: Array, n: int, boxes: Array, results: Array) -> None:
     """For rows (low ends, high ends): results[box, output] gets the lower and upper bound, a bound on the
     remainder, the polynomial's coefficients and each variable's score. Each output graph is a scalar.
+
+    The polynomials are in the first n inputs.
     """
-    m, n = machine_of(program, memory, program.inputs, np.int64(0)), program.inputs
-    work = np.empty(3 * n * LANES)
+    m, inputs = machine_of(program, memory, n, np.int64(0)), program.inputs
+    work = np.empty(3 * inputs * LANES)
     ends = as_vecs(pointer(work))
-    cells, scores, zero, one = as_doubles(ends), ends + 2 * n, splat(0.0), splat(1.0)
+    cells, scores, zero, one = as_doubles(ends), ends + 2 * inputs, splat(0.0), splat(1.0)
     for begin in range(0, len(boxes), LANES):
         count = min(LANES, len(boxes) - begin)
         for place in range(LANES):
-            for i in range(2 * n):
+            for i in range(2 * inputs):
                 cells[i * LANES + place] = boxes[begin + min(place, count - 1), i]
-        set_box(m, ends)
+        set_box(m, ends, inputs)
         enclose_tightly(m, program.prologue if begin else 0, len(program.code), scores)
         for k in range(len(program.ends)):
             y = m.memory + program.outputs[k] * m.stride

@@ -11,7 +11,10 @@ import contextlib
 import logging
 import os
 import time
+from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,8 +27,12 @@ from certkit.native.rounds import State
 from certkit.native.subdivision import Subtrees, joined
 
 FORMAT = 3
+SECONDS_WORTH_SAVING = 2.0
 _MAX_BYTES = 2**40
 _TREES = ("grown", "earlier")
+
+Fields = dict[str, Any]
+Saved = TypeVar("Saved")
 
 
 class Checkpoints:
@@ -35,26 +42,24 @@ class Checkpoints:
         self.folder, self._resume, self._interval = Path(folder), resume, interval
         self._saved_at, self._used, self._warned = time.monotonic(), set[Path](), False
 
-    def load(self, fingerprint: str) -> Plan | None:
+    def load(self, fingerprint: str, build: Callable[[Fields], Saved]) -> Saved | None:
+        """`build` raises ValueError on fields that no search could have left."""
         path = self.folder / f"{fingerprint}.npz"
         if not (self._resume and os.path.exists(path)):
             return None
         self._used.add(path)
-        return _read(path, fingerprint)
+        return _read(path, fingerprint, build)
 
     def is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._interval
 
-    def save(self, fingerprint: str, plan: Plan) -> None:
-        """Keeps an earlier run's checkpoint while that is further along. A failure only warns, once."""
-        path, state, self._saved_at = self.folder / f"{fingerprint}.npz", plan.state, time.monotonic()
+    def save(self, fingerprint: str, fields: Fields) -> None:
+        """Keeps an earlier run's checkpoint while that has more "boxes". A failure only warns, once."""
+        path, self._saved_at = self.folder / f"{fingerprint}.npz", time.monotonic()
         if path not in self._used and os.path.exists(path):
             with contextlib.suppress(InputError):
-                if _read(path, fingerprint).state.boxes > state.boxes:
+                if _read(path, fingerprint, itemgetter("boxes")) > fields["boxes"]:
                     return
-        fields = {**vars(state), "frame": plan.frame, "is_final": plan.is_final}
-        for tree in (name for name in _TREES if getattr(plan, name)):
-            fields |= {f"{tree}_{name}": part for name, part in joined(getattr(plan, tree))._asdict().items()}
         present = {name: value for name, value in fields.items() if value is not None}
         try:
             content = pack({"format": FORMAT, "fingerprint": fingerprint, **present})
@@ -72,23 +77,34 @@ class Checkpoints:
                 self._used.pop().unlink()
 
 
-def _read(path: Path, fingerprint: str) -> Plan:
+def _read(path: Path, fingerprint: str, build: Callable[[Fields], Saved]) -> Saved:
     data = read_bytes(path, _MAX_BYTES)
     try:
         fields = {name: value.item() if value.ndim == 0 else value for name, value in unpack(data).items()}
         if (fields.pop("format"), fields.pop("fingerprint")) != (FORMAT, fingerprint):
             raise ValueError("it belongs to another proof or version")
-        frame, is_final = fields.pop("frame", None), fields.pop("is_final")
-        trees = {
-            tree: (Subtrees(*(fields.pop(f"{tree}_{name}") for name in Subtrees._fields)),)
-            for tree in _TREES
-            if f"{tree}_codes" in fields
-        }
-        plan = Plan(State(**fields), frame, is_final, **trees)
-        if not _is_possible(plan):
-            raise ValueError("no search could have left it")
+        return build(fields)
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"{path}: cannot resume from this checkpoint ({error}); delete it") from error
+
+
+def fields_of(plan: Plan) -> Fields:
+    fields = {**vars(plan.state), "frame": plan.frame, "is_final": plan.is_final}
+    for tree in (name for name in _TREES if getattr(plan, name)):
+        fields |= {f"{tree}_{name}": part for name, part in joined(getattr(plan, tree))._asdict().items()}
+    return fields
+
+
+def plan_of(fields: Fields) -> Plan:
+    frame, is_final = fields.pop("frame", None), fields.pop("is_final")
+    trees = {
+        tree: (Subtrees(*(fields.pop(f"{tree}_{name}") for name in Subtrees._fields)),)
+        for tree in _TREES
+        if f"{tree}_codes" in fields
+    }
+    plan = Plan(State(**fields), frame, is_final, **trees)
+    if not _is_possible(plan):
+        raise ValueError("no search could have left it")
     return plan
 
 

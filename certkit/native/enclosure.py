@@ -88,13 +88,16 @@ def machine_of(program: Program, memory: Array, dimension: int, further: int | n
 
 
 @kernel
-def set_box(m: Machine, ends: Vecs) -> None:
-    """`ends` has each variable's low ends, then each one's high ends."""
-    for i in range(m.n):
-        low, high, slot = ends[i], ends[m.n + i], m.memory + i * m.stride
+def set_box(m: Machine, ends: Vecs, inputs: int) -> None:
+    """`ends` has each input's low ends, then each one's high ends. One without a variable is an error."""
+    for i in range(inputs):
+        low, high, slot = ends[i], ends[inputs + i], m.memory + i * m.stride
         middle = 0.5 * low + 0.5 * high
         half = max(high - middle, middle - low) * (1 + 4 * UNIT)
-        slot[MIDDLE], slot[TERMS + i], slot[LINEAR] = middle, half, half
+        if i < m.n:
+            slot[MIDDLE], slot[TERMS + i], slot[LINEAR] = middle, half, half
+        else:
+            slot[MIDDLE], slot[ERROR], slot[RADIUS] = middle, half, half
 
 
 @kernel

@@ -54,6 +54,7 @@ class Obstacle:
     witness: Witness | None = None
     suspect: Array | None = None
     timed_out: bool = False
+    is_costly: bool = False
 
     @property
     def place(self) -> Array | None:
@@ -116,6 +117,8 @@ def describe(loop: ClosedLoop, obstacle: Obstacle) -> str:
     condition = obstacle.query.condition
     if obstacle.timed_out:
         return f"time ran out on the {condition} condition; a longer --timeout may prove more"
+    if obstacle.is_costly:
+        return "a higher level would take far longer to prove; ask for one with `certkit verify --level`"
     if obstacle.query.name.endswith("seam") and obstacle.place is not None:
         place = loop.domain.name(obstacle.place)
         return f"the region meets the seam at {place}, and V or the controller is not shown to repeat there"

@@ -11,11 +11,13 @@ from certkit import graph
 from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
 from certkit.native.bounds import Bounds
-from certkit.query import Query
+from certkit.query import MOST_STATES_FOR_BOXES, Query
 from certkit.search import sampling
+from certkit.search.local_descent import descend
 from certkit.system.domain import uniform
 
 _STARTS, _TRIALS, _STEPS = 3, 32, 24
+_MOST_DESCENTS, _DESCENT_WORK = 8, 2000  # The latter is shared out by the square of the variables.
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ class Falsifier:
         """Uniform samples, and the `hints` moved into the box."""
         box = self.query.box
         points = uniform(box.outer, sampling.sample_count(box), self._rng)
-        return points if hints is None else np.vstack([points, np.clip(hints, *box.outer.T)])
+        if hints is None or hints.shape[1] != points.shape[1]:
+            return points
+        return np.vstack([points, np.clip(hints, *box.outer.T)])
 
     def around(self, point: Array) -> Array:
         """The point, and others at every distance from it."""
@@ -90,7 +94,7 @@ class Falsifier:
         # No double lies on a face at, say, pi. There the violation must hold across the face's enclosure.
         solid, inside = inner_low <= inner_high, np.clip(points, inner_low, inner_high)
         low, high = np.where(solid, inside, outer_low), np.where(solid, inside, outer_high)
-        found = Bounds(query.variables, self._outputs)(low, high)
+        found = Bounds(query.variables, self._outputs, thin=True)(low, high)
         band_least, band_most = found.low[:, 0], found.high[:, 0]
         certain = found.low[:, 1] >= 0
         fails = np.isfinite(found.high[:, 1]) & (found.high[:, 1] >= 0) if self._takes_doubts else certain
@@ -114,8 +118,12 @@ class Falsifier:
         low, high = self.query.box.outer.T
         chosen = ranked[: 2 * _STARTS : 2]
         best, least, rows = points[chosen], costs[chosen], np.arange(len(chosen))
-        reach, trail = np.full(len(chosen), 0.05), [best]
-        for step in range(_STEPS * max(1, len(low) - 1)):
+        reach, trail, steps = np.full(len(chosen), 0.05), [best], _STEPS * max(1, len(low) - 1)
+        if self.query.variables[0].size > MOST_STATES_FOR_BOXES:  # Random steps would seldom gain.
+            starts = points[ranked[: max(_DESCENT_WORK // len(low) ** 2, 1)][:_MOST_DESCENTS]]
+            ends = np.vstack([best, *(descend(self.query, self._function, each, sign) for each in starts)])
+            trail, steps = [ends[np.argsort(cost(ends))]], 0
+        for step in range(steps):
             moves = self._rng.standard_normal((len(best), _TRIALS, len(low))) * (high - low)
             trials = np.clip(best[:, None] + reach[:, None, None] * moves, low, high)
             costs = cost(trials.reshape(-1, len(low))).reshape(len(best), -1)

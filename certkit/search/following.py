@@ -13,7 +13,6 @@ from certkit.claims.following.arrivals import Arrivals
 from certkit.claims.following.journey import Journey
 from certkit.claims.requirements import initial_set
 from certkit.graph import Array, Node
-from certkit.graph.compiled.lanes import LANES
 from certkit.graph.compiled.program import Indices
 from certkit.native.follower import Fates, Follower, Starts
 from certkit.query import MAX_DEPTH, Progress
@@ -22,6 +21,7 @@ from certkit.search.trajectories import Trajectories, as_states, period_of, refi
 from certkit.system.loop import ClosedLoop
 from certkit.system.time.bounds import MOST_SUBSTEPS, JourneyBounds
 
+_FULL_BATCH = 16  # Following this many sets costs hardly more than one.
 _SIMULATED, _CONFIRMED, _MOST_A_ROUND, _PROBES = 64, 8, 2048, 2
 _FLOW_ERROR = 0.03  # Of the trajectories' spread, over a whole journey, if errors only added up.
 _FLOW_SHARE = 0.3  # If a single point has this share of a failed box's error, halving the box is no use.
@@ -156,7 +156,7 @@ class Following:
                 return False
             blame[each, sides] /= 2
             cells, blame = tree.split(cells, axes[sides]), np.repeat(blame, 2, axis=0)
-            if 2 * len(cells) + 2 * _PROBES > 2 * LANES:
+            if 2 * len(cells) + 2 * _PROBES > _FULL_BATCH:
                 return True
 
     def _disturbed(self, points: Array) -> Array:

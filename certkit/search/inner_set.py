@@ -16,6 +16,7 @@ from certkit.claims.proof import LocalArgument
 from certkit.claims.reaches_set import ReachesSet
 from certkit.claims.target import point_target
 from certkit.graph import Array
+from certkit.query import MOST_STATES_FOR_BOXES
 from certkit.search import sampling
 from certkit.search.attempt import Attempt, describe, refutation
 from certkit.search.equilibria import Equilibrium, find_equilibria
@@ -24,6 +25,7 @@ from certkit.search.final_ellipsoid import narrowed
 from certkit.search.gaps import Gap, find_gaps, gap_below
 from certkit.search.level_finder import LevelFinder
 from certkit.search.local_argument import LocalSearch
+from certkit.search.many_states import DirectionalSearch
 from certkit.search.refutation import exit_at_level, second_equilibrium, violation_at_level
 from certkit.search.value_samples import ValueSamples
 
@@ -91,7 +93,8 @@ class _Search:
         self._loop = loop = finder.loop
         self._finder, self._level, self._centre = finder, level, centre
         self._samples = samples = ValueSamples(loop, centre, finder.hints)
-        self._local = LocalSearch(finder, samples, equilibrium) if equilibrium else None
+        search = DirectionalSearch if loop.n > MOST_STATES_FOR_BOXES and loop.is_exact else LocalSearch
+        self._local = search(finder, samples, equilibrium) if equilibrium else None
         self._least = float(loop.layer.value(samples.bottom))
         self._top = samples.top if level is None else max(samples.top, loop.above(level))
         self._anywhere = Falsifier(hypotheses.decrease_between(loop, -math.inf, self._top))

@@ -15,6 +15,7 @@ from certkit.claims.proof import LocalArgument
 from certkit.clock import OutOfTimeError, deadline
 from certkit.graph import Array
 from certkit.native.backend import NativeBackend
+from certkit.native.lifted.ladder import is_lifted
 from certkit.query import Clock, Outcome, Query
 from certkit.search.attempt import Attempt, Obstacle, describe
 from certkit.search.falsifier import Falsifier, Witness
@@ -79,6 +80,8 @@ class LevelFinder:
                 level, found = outcome.level, _explain(capped, outcome)
                 # A violation just above says more than a doubt does.
                 nearby = limit and limit.witness and limit.witness.least < level + 50 * gap
+                if limit and outcome.suspect is None and not outcome.timed_out:  # It stopped short of that.
+                    found = replace(limit, is_costly=outcome.is_costly)
                 limit = limit if nearby and not (found.witness or found.timed_out) else found
         finer = (
             limit and limit.witness and not self.timed_out and floor < min(query.upper for query in queries)
@@ -88,6 +91,7 @@ class LevelFinder:
             and limit
             and limit.witness
             and 0 < 10 * self._tolerance * (limit.witness.least - bottom) < gap
+            and not is_lifted(queries[-1])
         ):
             again = self.largest_level(queries, limit.witness, floor, bottom)
             return again if again[0] > level else (level, limit)
@@ -171,4 +175,4 @@ def _explain(query: Query, outcome: Outcome) -> Obstacle:
         with contextlib.suppress(OutOfTimeError):  # The level that was reached still stands.
             witness = falsifier.lowest_violation(falsifier.around(suspect)) or falsifier.confirm(suspect)
             witness = witness or falsifier.doubt(outcome.suspect)
-    return Obstacle(query, witness, outcome.suspect, outcome.timed_out)
+    return Obstacle(query, witness, outcome.suspect, outcome.timed_out, outcome.is_costly)

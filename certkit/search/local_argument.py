@@ -62,10 +62,8 @@ class LocalSearch:
     def argue(self, trapping_level: float) -> LocalArgument | str:
         loop = self._loop
         trap = loop.above(trapping_level)
-        if self._fit and not self._trim:
-            return "for some values of the parameters, no equilibrium was found"
-        if any(map(self._finder.obstacle, hypotheses.within_one_turn(loop, trap))):
-            return "the inner set reaches all the way round a periodic state"
+        if unmet := self._unmet(trap):
+            return unmet
         whitening = _whitening(self._offsets(self._samples.below(trap))) if loop.n > 2 else None
         for metrics in self._metrics(whitening):
             starts = filter(None, map(self._rate_and_basis, metrics))
@@ -73,11 +71,20 @@ class LocalSearch:
             for ladder in sorted(ladders, key=lambda ladder: -_log_volume(ladder[0])):
                 if local := next(filter(None, (self._shown(each, trapping_level) for each in ladder)), None):
                     return self._with_polynomial(local, trap, whitening)
+        return self._no_contraction()
+
+    def _unmet(self, trap: float) -> str | None:
+        if self._fit and not self._trim:
+            return "for some values of the parameters, no equilibrium was found"
+        if any(map(self._finder.obstacle, hypotheses.within_one_turn(self._loop, trap))):
+            return "the inner set reaches all the way round a periodic state"
+        return None
+
+    def _no_contraction(self) -> str:
         if self._finder.timed_out:
             return "time ran out near the equilibrium; a longer --timeout may succeed"
-        return (
-            f"the loop could not be shown to contract around the equilibrium {loop.domain.name(self._centre)}"
-        )
+        place = self._loop.domain.name(self._centre)
+        return f"the loop could not be shown to contract around the equilibrium {place}"
 
     def _metrics(self, whitening: Array | None) -> Iterator[list[Array]]:
         """First from the linearisation; then fitted to nearby motions, for kinks and uncertain values.

@@ -12,11 +12,13 @@ from certkit.query import Box
 from certkit.system.domain import Domain
 
 _MOST_SPREADS = 20
+_MOST_WORK = 2_500_000  # With many states, samples only start a descent, and each costs their number squared.
 
 
 def sample_count(box: Box) -> int:
     """Enough to find most violations, and little beside the cost of a proof in as many variables."""
-    return 512 * 3 ** min(max(int((box.inner[:, 0] < box.inner[:, 1]).sum()) - 1, 0), 4)
+    wide = max(int((box.inner[:, 0] < box.inner[:, 1]).sum()), 1)
+    return max(min(512 * 3 ** min(wide - 1, 4), _MOST_WORK // wide**2), 512)
 
 
 def on_sphere(size: int, count: int, rng: np.random.Generator) -> Array:

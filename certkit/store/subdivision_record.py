@@ -13,10 +13,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from certkit.claims.proof import Proof
+from certkit.claims.proof import Proof, frozen
 from certkit.errors import InputError
 from certkit.files import PathLike, write_atomically
-from certkit.query import SPLIT, Frame, Subdivision
+from certkit.query import SPLIT, Frame, Quantities, Subdivision
 from certkit.store.record import REMEDY, DamagedError, Record
 from certkit.store.whole import Whole
 
@@ -26,6 +26,7 @@ SUFFIX = ".proof"
 _MAX_UNCOUNTED_BOXES = 1 << 28
 _MOST_BOXES_A_BYTE = 1032  # No zlib stream holds more.
 _MOST_AXES = 256 - SPLIT
+_MOST_PROBES = 64
 _PIECE = 1 << 16
 
 Row = Annotated[list[float], Field(max_length=_MOST_AXES, fail_fast=True)]
@@ -39,13 +40,21 @@ class FrameRecord(Record):
     matrix: list[Row] = Field(max_length=_MOST_AXES, fail_fast=True)
 
 
+class QuantitiesRecord(Record):
+    """What a lifted tree cuts: a row of `values` for each quantity, with an entry for each of the `points`."""
+
+    points: list[Row] = Field(max_length=_MOST_PROBES, fail_fast=True)
+    values: list[Annotated[Row, Field(max_length=_MOST_PROBES)]] = Field(max_length=1024, fail_fast=True)
+
+
 class SubdivisionRecord(Record):
     """How a condition's box was cut. It has either `tree` or `sha256`."""
 
-    method: Literal["halving"]
+    method: Literal["halving", "lifted"]
     boxes: Whole[Annotated[int, Field(ge=1, le=MAX_BOXES)]]
     frame: FrameRecord | None = None
-    tree: str | None = Field(None, description="Base64 of zlib of a byte for each box.")
+    quantities: QuantitiesRecord | None = None
+    tree: str | None = Field(None, description="Base64 of zlib of a byte for each box, or 6 if lifted.")
     sha256: str | None = Field(
         None,
         pattern=r"^[0-9a-f]{64}$",
@@ -108,6 +117,7 @@ def write_side_files(proof: Proof | None, certificate: PathLike) -> None:
 def subdivision_to_json(subdivision: Subdivision) -> dict[str, Any]:
     record = {"method": subdivision.method, "boxes": subdivision.boxes}
     record |= {"frame": asdict(subdivision.frame)} if subdivision.frame else {}
+    record |= {"quantities": asdict(subdivision.quantities)} if subdivision.quantities else {}
     if file := _side_file(subdivision, Path()):
         return record | {"sha256": file.sha256}
     return record | {"tree": base64.b64encode(b"".join(subdivision.packed)).decode()}
@@ -135,11 +145,14 @@ def _subdivision(record: SubdivisionRecord, folder: Path, what: str) -> Subdivis
     frame = None
     if stored := record.frame:
         frame = Frame(tuple(stored.axes), tuple(stored.origin), tuple(map(tuple, stored.matrix)))
+    named = record.quantities and Quantities(
+        frozen(record.quantities.points), frozen(record.quantities.values)
+    )
     if record.sha256:
-        return Subdivision(SideFile(folder, record.sha256), record.boxes, frame, record.method)
+        return Subdivision(SideFile(folder, record.sha256), record.boxes, frame, record.method, named)
     if record.boxes > _MOST_BOXES_A_BYTE * len(data := decoded(record.tree or "", what)):
         raise InputError(f"{what} counts more boxes than its tree can hold; {REMEDY}")
-    return Subdivision((data,), record.boxes, frame, record.method)
+    return Subdivision((data,), record.boxes, frame, record.method, named)
 
 
 def decoded(text: str, what: str) -> bytes:
@@ -149,13 +162,13 @@ def decoded(text: str, what: str) -> bytes:
         raise DamagedError(f"{what} cannot be decoded; {REMEDY}") from None
 
 
-def unpacked(subdivision: Subdivision, what: str) -> Iterator[bytes]:
+def unpacked(subdivision: Subdivision, what: str, bytes_a_box: int = 1) -> Iterator[bytes]:
     """Its tree, in short pieces."""
     count = 0
-    for piece in inflated(subdivision.packed, subdivision.boxes, what):
+    for piece in inflated(subdivision.packed, bytes_a_box * subdivision.boxes, what):
         count += len(piece)
         yield piece
-    if count < subdivision.boxes:
+    if count < bytes_a_box * subdivision.boxes:
         raise DamagedError(f"{what} has a hole: it has fewer boxes than it counts; {REMEDY}")
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
+from certkit.graph.linear_terms import with_linear_terms_gathered
 from certkit.system import controller_tables, tables
 from certkit.system.declared_equilibrium import declared_equilibrium
 from certkit.system.domain import Axis
@@ -121,7 +122,7 @@ def _dynamics(file: tables.SystemFile, terms: Terms, scope: Scope) -> list[Node]
         if index not in equations:
             raise InputError(f'[dynamics] has no equation for the state {name!r}; add {name} = "..."')
         with located(f"[dynamics] {name}"):
-            rows.append(terms.of_plant(parse_expression(equations[index], scope)))
+            rows.append(with_linear_terms_gathered(terms.of_plant(parse_expression(equations[index], scope))))
     return rows
 
 

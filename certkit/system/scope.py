@@ -11,6 +11,7 @@ from fractions import Fraction
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node
+from certkit.graph.node import nearest_double
 from certkit.system.names import quoted, suggestion
 from certkit.system.spellings import formula_for
 
@@ -64,7 +65,9 @@ class Scope:
 
     def rounded(self, constant: Node) -> float:
         if constant not in self._rounded:
-            self._rounded[constant] = float(graph.evaluate([constant])[0][0])
+            is_number = constant.op == "rational"
+            value = nearest_double(constant) if is_number else graph.evaluate([constant])[0][0]
+            self._rounded[constant] = float(value)
         return self._rounded[constant]
 
     def number(self, value: Fraction) -> Node:

@@ -17,6 +17,7 @@ from certkit.system.loop import ClosedLoop
 from certkit.training.ellipsoid_estimate import EllipsoidEstimator
 
 _LEAST_NU = 1e-3  # Nearer the equilibrium than this, the verifier's local argument takes over from V.
+_MOST_CLIMBED_STATES = 24  # With more, random steps find no thin violation.
 _ARRIVED_NU = 0.02
 _FLOORS_A_LEVEL = 9.0  # The local set is at least three times as long as the final set.
 _LOCAL_GAIN = 0.3  # Of the features that resolve the local set.
@@ -50,7 +51,7 @@ class LocalSet:
     ) -> LocalSet | None:
         """The quadratic's sublevel set at this share of its largest level, but at `most` if there is room."""
         band = EllipsoidEstimator(loop, {}, equilibrium.state, np.random.default_rng(0)).band(
-            matrix, {}, loop.n > 2
+            matrix, {}, 2 < loop.n <= _MOST_CLIMBED_STATES
         )
         level = min(share * band.level, max(most, _FLOORS_A_LEVEL * band.floor) or np.inf)
         if not level > band.floor:

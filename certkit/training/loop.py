@@ -20,7 +20,7 @@ from certkit.files import PathLike
 from certkit.load import load_model
 from certkit.model import Model
 from certkit.native.warm_up import warm_up
-from certkit.query import Progress
+from certkit.query import MOST_STATES_FOR_BOXES, Progress
 from certkit.reachability import enlarge
 from certkit.result import Result, Status
 from certkit.search.counterexample_store import CounterexampleStore, StoredCounterexample
@@ -179,7 +179,7 @@ class Cegar(ExitStack):
         self.best: Result | None = None
         timeout = math.inf if options.timeout is None else require_timeout(options.timeout)
         find_backend(options.backend, self, None, None)
-        warm_up(self._report_proof)
+        warm_up(self._report_proof, system.domain.n)
         self.started = time.monotonic()
         self.enter_context(until(self.started + timeout))
 
@@ -201,7 +201,7 @@ class Cegar(ExitStack):
         return Run(result, tuple(self.history), ending, folder, time.monotonic() - self.started)
 
     def _enlarge(self) -> None:
-        if self.best and self.trainer.settings.enlarge:
+        if self.best and self.trainer.settings.enlarge and self.system.shown <= MOST_STATES_FOR_BOXES:
             larger = enlarge(
                 self.best,
                 deadline() if self.options.timeout else time.monotonic() + DEFAULT_TIMEOUT,

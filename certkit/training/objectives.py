@@ -133,7 +133,8 @@ class Growth(Objective):
     sampler: RegionSampler
 
     # By the number of states, the last for all above: the more states, the fewer boxes a proof can afford.
-    _MARGINS = (0.003, 0.003, 0.01, 0.03, 0.1)
+    # A lifted proof, from seven states on, needs less again.
+    _MARGINS = (0.003, 0.003, 0.01, 0.03, 0.1, 0.1, 0.02)
     _TOP = 1.25 * LEVEL  # Samples fill the set where V is below this.
     _EDGE_POINTS, _STRICTNESS = 2000, 3.0
     # How far steps between two searches would lower log V on the edge. Longer ones outrun the hard examples.

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from certkit.certificate import Certificate, Family
 from certkit.certificate.network import Weights
 from certkit.certificate.quadratic import Quadratic
 from certkit.claims.lyapunov_loop import LyapunovLoop
-from certkit.errors import InputError
 from certkit.evaluation.basin import Basin
 from certkit.graph import Array, Node
 from certkit.model import Model
@@ -26,43 +24,12 @@ from certkit.training.objectives import Growth, ZubovFit
 from certkit.training.samplers import BasinSampler, BoxSampler
 from certkit.training.torch_graph import one_thread
 from certkit.training.trainer import Round
-
-MOST_WEIGHTS = 12_000  # The optimiser factors a matrix with a row and a column for each.
+from certkit.training.tuning import Policy, Tuning, require_few_weights
 
 _POLICY_FIT_STEPS, _FIT_STEPS, _STEPS_A_REPORT = 60, 30, 10
 _POLICY_FIT_DECAY = 1e-5  # Keeps a policy smooth where what it imitates jumps.
 _REPAIRS, _REPAIR_STEPS, _CLEAN_SEARCHES = 30, 2, 5
 _BASIN_SCALE = 0.5  # Features are then within about 1 on the basin.
-
-
-def require_few_weights(count: int) -> None:
-    if count > MOST_WEIGHTS:
-        raise InputError(f"{count:,} weights are past the limit of {MOST_WEIGHTS:,}; use narrower layers")
-
-
-class Policy:
-    """A controller, as a graph of the state and of the weights `variables`. A frozen one has no weights."""
-
-    def __init__(self, controller: Node | None, variables: Sequence[Node] = ()) -> None:
-        self.controller, self.variables = controller, variables
-
-    def initial(self, rng: np.random.Generator) -> Weights:
-        return {}
-
-    def batches(self, rng: np.random.Generator) -> list[Batch]:
-        """Any losses of the policy's own."""
-        return []
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """What is None is the objective's or the family's own. A round has `passes`, each of `steps`."""
-
-    hidden: Sequence[int] | None = None
-    steps: int | None = None
-    margin: float | None = None
-    tolerance_slope: float | None = None
-    passes: int = 1
 
 
 class Synthesis:

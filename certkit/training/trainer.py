@@ -39,7 +39,9 @@ class Settings(BaseModel):
     min_level: float | None = Field(default=None, description="patience runs only once a level is above this")
     boxes: int = Field(default=50_000_000, ge=1, description="stop after a proof of more boxes than this")
     cegar: bool = Field(default=True, description="hand counter-examples to the trainer")
-    enlarge: bool = Field(default=True, description="add cells beyond the best round's sublevel set")
+    enlarge: bool = Field(
+        default=True, description="add cells beyond the best sublevel set, up to six states"
+    )
 
 
 LOOP_SETTINGS = frozenset(Settings.model_fields)

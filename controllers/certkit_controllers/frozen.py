@@ -8,9 +8,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator
+from threadpoolctl import threadpool_limits
 
 from certkit.certificate import FAMILIES, quadratic
 from certkit.certificate.blend import Blend
@@ -20,19 +22,23 @@ from certkit.evaluation.settling import Settling, find_settling
 from certkit.graph import Array
 from certkit.graph.compiled.function import Function
 from certkit.model import Model
+from certkit.query import MOST_STATES_FOR_BOXES
 from certkit.store.graph_record import graph_to_json
 from certkit.system.system import System
-from certkit.training.chatter_set import fit_chatter_set
 from certkit.training.ellipsoid_estimate import EllipsoidEstimator
 from certkit.training.ellipsoid_growth import STAGES, EllipsoidGrowth
 from certkit.training.local_set import LocalSet
-from certkit.training.synthesis import Policy, Synthesis, Tuning, require_few_weights
-from certkit.training.torch_graph import one_thread
 from certkit.training.trainer import FamilyName, Report, Round, Settings, Trainer
+from certkit.training.tuning import Policy, Tuning, require_few_weights
+
+if TYPE_CHECKING:  # A first ellipsoid and a horizon need no torch, which is slow to load.
+    from certkit.training.synthesis import Synthesis
 
 _ENOUGH = 0.995  # Of the simulated volume. The simulation's own error is about as large as what is left.
 _ZUBOV_TUNING = Tuning(steps=48, margin=0.15, tolerance_slope=10.0, passes=2)
 _MOST_PROGRAMMED_STATES = 6  # Above this, linear programs are too slow to shape the first ellipsoid.
+_MOST_TRAINED_STATES = 24  # Above this, samples say too little to improve on it.
+_MOST_SIMULATED_STATES = 12  # And above this, too little of the basin's volume.
 _FIRST_SIZE = 1e-3  # Of the ellipsoid that those start from, as a share of the box.
 _LOCAL_SHARE, _MOST_LOCAL_SHARE = 0.1, 0.7  # The local set's level, as a share of the largest ellipsoid's.
 _BALL_FLOOR = 0.24  # Trajectories count as arrived at four times the floor, which is just inside the ball.
@@ -81,9 +87,11 @@ class FrozenPolicy(Trainer):
         self._report: Report = lambda *_: None
         network = "warped" if self._loop.n > 2 else "blended" if self._ball is None else "zubov"
         tuned = settings.hidden or settings.steps or settings.margin
-        self._kind = settings.certificate or (
-            "quadratic" if self.settling.is_too_stiff and not tuned else network
-        )
+        is_plain = self.settling.is_too_stiff and not tuned
+        is_plain |= (
+            self._loop.n > MOST_STATES_FOR_BOXES and not settings.hidden
+        )  # It is far cheaper to prove.
+        self._kind = settings.certificate or ("quadratic" if is_plain else network)
 
     @classmethod
     def unread(cls, system: System, settings: CertifySettings) -> set[str]:
@@ -99,13 +107,19 @@ class FrozenPolicy(Trainer):
         proved = max((record.volume for record in round.history if record.status == "proved"), default=0)
         if round.history and round.history[-1].status == "refuted":  # By a trajectory, which no V can mend.
             return None
-        with one_thread():
+        if round.history and self._loop.n > _MOST_TRAINED_STATES:
+            return None
+        with threadpool_limits(1):
             if proved and self.basin and proved >= _ENOUGH * (self.basin.volume + self.basin.undecided) > 0:
                 return None
             chatter = self.settling.chatter if self.settings.certificate is None else None
             if chatter is not None and (round.number == 1 or self._loop.n > 2):
+                from certkit.training.chatter_set import fit_chatter_set
+                from certkit.training.torch_graph import one_thread
+
                 # With more states, a network finds no more than this does.
-                slab = None if proved else fit_chatter_set(self._loop, chatter, round.rng, round.report)
+                with one_thread():
+                    slab = None if proved else fit_chatter_set(self._loop, chatter, round.rng, round.report)
                 return Model(self.system, self._loop.controller, slab) if slab else None
             opening = round.number == 1 and self.settings.certificate in (None, "quadratic")
             if not (opening or (self._kind == "quadratic" and programmed)):
@@ -131,7 +145,7 @@ class FrozenPolicy(Trainer):
         if not (alike and np.array_equal(state.get("digest", self._digest()), self._digest())):
             raise InputError("that run certifies another policy; resume it as it was started")
         self._matrix = state.get("quadratic", self._matrix)
-        with one_thread():
+        with threadpool_limits(1):
             # A checkpoint of format 1 may hold another family than is now the default.
             if state.keys() - {"policy", "digest", "quadratic"} and all(
                 each.data in state for each in self._engine.weights
@@ -140,7 +154,8 @@ class FrozenPolicy(Trainer):
 
     @cached_property
     def basin(self) -> Basin | None:
-        return None if self.settling.is_too_stiff else self._local.basin(self._loop)
+        is_unsure = self.settling.is_too_stiff or self._loop.system.shown > _MOST_SIMULATED_STATES
+        return None if is_unsure else self._local.basin(self._loop)
 
     @property
     def whole_basin(self) -> Basin | None:
@@ -150,6 +165,8 @@ class FrozenPolicy(Trainer):
 
     @cached_property
     def _engine(self) -> Synthesis:
+        from certkit.training.synthesis import Synthesis
+
         family, settings = FAMILIES[self._kind], self.settings
         tuning = _ZUBOV_TUNING if family.is_zubov else Tuning()
         tuning = replace(

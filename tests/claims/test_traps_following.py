@@ -113,6 +113,7 @@ def test_falsified_cells_are_rejected_and_not_confirmed():
     for forged in (replace(cells, packed_ranks=everywhere), replace(cells, root=(turn, (low, high + 1)))):
         assert "cells" in rejected(swing_up, claim=replace(swing_up.claim, cells=forged))
         assert not confirmed(replace(swing_up.claim, cells=forged))
+    assert "beyond the box" in rejected(swing_up, claim=replace(swing_up.claim, cells=forged))
     assert "cells" in rejected(swing_up, journeys={})
     assert confirmed(swing_up.claim)
 

@@ -128,7 +128,7 @@ def test_the_fingerprint_holds_the_source(monkeypatch):
 
 
 def test_a_search_goes_on_when_the_disk_is_full(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(backend, "_SECONDS_WORTH_SAVING", 0.0)
+    monkeypatch.setattr(backend, "SECONDS_WORTH_SAVING", 0.0)
     fill_the_disk(monkeypatch)
     outcome = backend.NativeBackend(run_each, Checkpoints(tmp_path, interval=0)).search(
         QUERY, 1.0, 0.0, Clock()

@@ -77,7 +77,7 @@ def test_a_proof_in_a_frame_is_stored_whole_though_it_was_interrupted(tmp_path, 
         if progress.stage == "decrease" and progress.boxes > result.proof.subdivisions["decrease"].boxes:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(backend, "_SECONDS_WORTH_SAVING", 0.0)
+    monkeypatch.setattr(backend, "SECONDS_WORTH_SAVING", 0.0)
     result = certkit.verify(spiral(), eps=0.1, level=0.9)
     assert result.proof.subdivisions["decrease"].frame
     assert 1 <= leaves_needed(result) < 1.3

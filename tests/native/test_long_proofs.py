@@ -46,7 +46,7 @@ def undisturbed(model):
 
 @pytest.fixture(autouse=True)
 def save_short_searches(monkeypatch):
-    monkeypatch.setattr(backend, "_SECONDS_WORTH_SAVING", 0.0)
+    monkeypatch.setattr(backend, "SECONDS_WORTH_SAVING", 0.0)
 
 
 def interrupt(model, folder, boxes):

@@ -12,7 +12,7 @@ from certkit.checker.balls import Balls, evaluate, vector
 from certkit.checker.claims.reaching import SetTheorem
 from certkit.checker.functions import ZERO
 from certkit.checker.loop import ends
-from certkit.checker.primitives import absolute, power
+from certkit.checker.primitives import absolute, along, power
 from certkit.checker.rejection import require
 from certkit.checker.size import require_few_nodes
 from certkit.checker.theorem import Condition
@@ -20,7 +20,7 @@ from certkit.checker.time.rules import slopes_of
 from certkit.checker.zeros import vanishes
 from certkit.claims.proof import LocalArgument, Trim
 from certkit.clock import check_time
-from certkit.graph.node import Node, concat, constant, dot, matmul, take, topological, total
+from certkit.graph.node import Node, concat, constant, dot, matmul, take, topological, total, variable
 
 
 class ConvergenceTheorem(SetTheorem):
@@ -48,13 +48,23 @@ class ConvergenceTheorem(SetTheorem):
         reach, ellipsoid = unit_reach * local.radius, self._square(local, local.radius) - 1
         moved, unmoved = (self.x + shift, self.x - shift) if shift else (self.x, self.x)
         yield from self.on_target(reach, [ellipsoid], shift)
+        if not local.basis:
+            yield self._along_directions(
+                local, unit_reach, moved, self.near_centre("", reach, [ellipsoid], ellipsoid)
+            )
         for name, goal in self._contraction(local):
             yield self.near_centre(f"contraction:{name}", reach, [ellipsoid], self.at(moved, goal))
         # With a trim, a state must come within 3/4 of the radius, and the equilibrium is within 1/8.
         beyond = self.at(unmoved, (0.5625 - 1 if local.trim else 0) - ellipsoid)
-        terms = _monomials(self.at(unmoved, self.offset) * constant(local.scale), local.exponents)
+        offset = self.at(unmoved, self.offset)
+        if local.exponents:
+            polynomial = matmul(
+                local.coefficients, _monomials(offset * constant(local.scale), local.exponents)
+            )
+        else:
+            polynomial = dot(offset, matmul(local.metric, offset))
         yield from self.within_one_turn()
-        yield self.everywhere("inner", [self.trap, beyond], self.change(matmul(local.coefficients, terms)))
+        yield self.everywhere("inner", [self.trap, beyond], self.change(polynomial))
         yield from self.into_inner_set()
 
     def _square(self, local: LocalArgument, radius: float) -> Node:
@@ -112,18 +122,32 @@ class ConvergenceTheorem(SetTheorem):
         require(holds, f"{name} is not met by the equilibrium's enclosure")
         yield from ()
 
+    def _along_directions(self, local: LocalArgument, reach: Balls, moved: Node, on: Condition) -> Condition:
+        """d'Md < 0 wherever d'Pd is from 1 to 2, within the box around d'Pd = 1. Each direction has such a d."""
+        require(not self.time.is_enclosed, "a sampled loop's contraction needs a basis")
+        d = variable("direction", self.n)
+        square, pushed = dot(d, matmul(local.metric, d)), self.at(moved, along(self.loop.f, self.x, d))
+        # In discrete time this asks for a little more, as 1 - 2 rate is below (1 - rate)^2.
+        goal = self.time.change(square, d, pushed) + 2 * (constant(local.rate) * square)
+        middle, half = vector([*on.middle, *[ZERO] * self.n]), vector([*on.half, *reach])
+        return Condition(
+            "contraction", (*on.variables, d), middle, half, (*on.where, 1 - square, square - 2), goal
+        )
+
     def _contraction(self, local: LocalArgument) -> Iterator[tuple[object, Node]]:
         """For each row of basis' M basis: its diagonal entry plus the absolute values of the others."""
         indices, rate = range(self.n), constant(local.rate)
         basis = [constant(row) for row in local.basis]
         plant = self.loop.plant
+        if self.cases:
+            yield "continuous", total(0 * concat(self.switching)) - 1
+        if not basis:
+            return
         require_few_nodes(self.n * len(topological([plant.field, *plant.held.values(), *self.loop.others])))
         slopes, premise = self.time.slopes(plant, self.x, local.basis, local.flow)
         slopes += (row for other in self.loop.others for row in slopes_of(other, self.x, local.basis))
         if premise:
             yield "flow", premise
-        if self.cases:
-            yield "continuous", total(0 * concat(self.switching)) - 1
 
         def with_metric(left: list[Node], right: list[Node], i: int) -> Node:
             """Row i of left' P right, for matrices given by their rows."""
@@ -144,10 +168,9 @@ def _monomials(scaled: Node, exponents: Sequence[Sequence[int]]) -> Node:
 
 
 def _require_well_formed(local: LocalArgument, n: int, greatest_rate: float) -> None:
-    vectors = (local.metric, local.basis, local.scale, *local.metric, *local.basis, *local.exponents)
-    fits = (
-        all(len(entries) == n for entries in vectors) and len(local.exponents) == len(local.coefficients) > 0
-    )
+    vectors = [local.metric, *local.metric, *local.basis, *local.exponents]
+    vectors += [local.basis] * bool(local.basis) + [local.scale] * bool(local.exponents)
+    fits = all(len(entries) == n for entries in vectors) and len(local.exponents) == len(local.coefficients)
     require(fits, "the local argument does not have the system's dimension")
     require(local.radius > 0, "the ellipsoid's radius is not positive")
     require(0 < local.rate <= greatest_rate, "the contraction rate is out of range")

@@ -13,12 +13,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from certkit.graph import Array
 
-LANES = 8
+# The dense kernels keep 16 vectors at hand. Those of eight lanes fit only in the registers of AVX-512.
+# numba's cache tells processors apart by these same features.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
+LANES = 8 if "+avx512f" in _FEATURES else 4
 
 # For annotations only: numba infers the real types.
 Vec: TypeAlias = Any

@@ -11,6 +11,7 @@ import numpy as np
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Array, Node
+from certkit.graph.node import entry_of
 from certkit.query import Box
 from certkit.system.domain import Domain
 from certkit.system.time.bounds import FlowBounds
@@ -52,8 +53,8 @@ class Continuous(TimeModel):
         return []
 
     def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
-        yield "low", domain.face(index, 0), -motion.end[index]
-        yield "high", domain.face(index, 1), motion.end[index]
+        yield "low", domain.face(index, 0), -entry_of(motion.end, index)
+        yield "high", domain.face(index, 1), entry_of(motion.end, index)
 
     def leg(self, loop: LoopParts, duration: Node, bounds: FlowBounds | None) -> Motion:
         assert bounds is not None

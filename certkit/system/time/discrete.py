@@ -10,6 +10,7 @@ import numpy as np
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Array, Node
+from certkit.graph.node import entry_of
 from certkit.query import Box
 from certkit.system.domain import Domain
 from certkit.system.time.bounds import FlowBounds
@@ -35,7 +36,9 @@ class Discrete(TimeModel):
         return graph.substitute([function], {x: evolution})
 
     def exits(self, domain: Domain, motion: Motion, index: int) -> Iterator[tuple[str, Box, Node]]:
-        places = [each[index] for each in motion.passages if index < each.size] or [motion.end[index]]
+        places = [each[index] for each in motion.passages if index < each.size] or [
+            entry_of(motion.end, index)
+        ]
         axis, room = domain.states[index], domain.room
         yield "low", domain.box, graph.negative_if_all_are([axis.low - place for place in places], room)
         yield "high", domain.box, graph.negative_if_all_are([place - axis.high for place in places], room)

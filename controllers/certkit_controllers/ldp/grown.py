@@ -7,13 +7,15 @@ import numpy as np
 from certkit import graph
 from certkit.certificate import FAMILIES
 from certkit.certificate.network import Network, Weights
+from certkit.query import MOST_STATES_FOR_BOXES
 from certkit.system.system import System
 from certkit.training.linear import Regulator
 from certkit.training.local_set import LocalSet
-from certkit.training.synthesis import Policy
 from certkit.training.trainer import Round
+from certkit.training.tuning import Policy
 from certkit_controllers.ldp.settings import LdpSettings
 from certkit_controllers.lqr.around_regulator import AroundRegulator
+from certkit_controllers.lqr.cost_regulator import cost_regulator
 from certkit_controllers.lqr.regulator_search import search_regulator
 
 _ACTOR = [12]
@@ -38,20 +40,41 @@ class CorrectedRegulator(Policy):
         return self._actor.nearly_zero(rng) | {self._gain: np.zeros(self._gain.size)}
 
 
+class RetunedRegulator(Policy):
+    """Only the gain is trained. With many states, each neuron would make the proof far longer."""
+
+    def __init__(self, regulator: Regulator, local: LocalSet) -> None:
+        system, self._gain = regulator.system, graph.variable("actor.linear", regulator.gain.size)
+        correction = system.input_half_widths * graph.matmul(self._gain, local.whitened)
+        super().__init__(system.clip(regulator.controller + correction), [self._gain])
+
+    def initial(self, rng: np.random.Generator) -> Weights:
+        return {self._gain: np.zeros(self._gain.size)}
+
+
 class Grown(AroundRegulator):
     settings: LdpSettings
 
     def __init__(self, system: System, settings: LdpSettings) -> None:
-        super().__init__(
-            system, settings, FAMILIES[settings.certificate or "warped"], settings.tuning, settings.beta
-        )
+        is_large = system.domain.n > MOST_STATES_FOR_BOXES and not (system.time.is_enclosed or system.rounds)
+        self._is_linear = is_large and not settings.actor
+        family = settings.certificate or ("quadratic" if is_large and not settings.critic else "warped")
+        super().__init__(system, settings, FAMILIES[family], settings.tuning, settings.beta)
 
     def describe(self) -> str:
-        return "LDP grown from an LQR by least squares, without [cost]; not the thesis's actor-critic"
+        start = "the LQR of [cost]" if self.system.cost else "an LQR"
+        if self._is_linear:
+            trained = "V is" if self.system.cost else "its gain and V are"
+            return f"{start}, clipped; {trained} grown by least squares; not the thesis's actor-critic"
+        return f"LDP grown from {start} by least squares; not the thesis's actor-critic"
 
     def choose_regulator(self, round: Round) -> Regulator:
+        if self.system.cost:
+            return cost_regulator(self.linearisation)
         generations = _GENERATIONS_A_WEIGHT * (len(self.system.states) + len(self.system.inputs))
         return search_regulator(self.linearisation, generations, round.rng, round.report)
 
     def policy(self, regulator: Regulator, local: LocalSet) -> Policy:
-        return CorrectedRegulator(regulator, local, self.settings.actor or _ACTOR)
+        if not self._is_linear:
+            return CorrectedRegulator(regulator, local, self.settings.actor or _ACTOR)
+        return super().policy(regulator, local) if self.system.cost else RetunedRegulator(regulator, local)

@@ -17,8 +17,9 @@ from certkit.system.system import System
 from certkit.training.least_squares import Batch, Residual
 from certkit.training.linear import Regulator, linearise
 from certkit.training.local_set import LocalSet
-from certkit.training.synthesis import Policy, Synthesis
+from certkit.training.synthesis import Synthesis
 from certkit.training.trainer import Round, Trainer
+from certkit.training.tuning import Policy
 from certkit_controllers.ldp.planner import NODES_AN_AXIS, GridPolicy, plan
 from certkit_controllers.ldp.settings import LdpSettings
 from certkit_controllers.lqr.local_regulator import local_regulator

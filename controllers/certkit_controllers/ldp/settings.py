@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from certkit.training.synthesis import Tuning
 from certkit.training.trainer import LOOP_SETTINGS, FamilyName, Layers
+from certkit.training.tuning import Tuning
 from certkit_controllers.lac.settings import PAPER, LacSettings, ZubovSettings
 
 OWN_SETTINGS = {

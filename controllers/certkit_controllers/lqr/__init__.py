@@ -12,8 +12,8 @@ from certkit.certificate import FAMILIES
 from certkit.model import Model
 from certkit.system.system import System
 from certkit.training.linear import Regulator
-from certkit.training.synthesis import Tuning
 from certkit.training.trainer import LOOP_SETTINGS, FamilyName, Round, Settings
+from certkit.training.tuning import Tuning
 from certkit_controllers.lqr.around_regulator import AroundRegulator
 from certkit_controllers.lqr.regulator_search import search_regulator
 

@@ -13,8 +13,8 @@ from certkit.model import Model
 from certkit.system.system import System
 from certkit.training.linear import Regulator, linearise
 from certkit.training.local_set import LocalSet
-from certkit.training.synthesis import Policy, Synthesis, Tuning
 from certkit.training.trainer import Round, Settings, Trainer
+from certkit.training.tuning import Policy, Tuning
 from certkit_controllers.lqr.regulator_search import NO_LQR
 
 _LOCAL_SHARE = 0.5  # The local set's level, as a share of the LQR's largest.
@@ -48,6 +48,8 @@ class AroundRegulator(Trainer):
             self.engine.restore(state)
 
     def _start(self, regulator: Regulator) -> None:
+        from certkit.training.synthesis import Synthesis  # A plain LQR needs no torch.
+
         loop = regulator.model.loop
         local = LocalSet.choose(loop, regulator.equilibrium, regulator.matrix, _LOCAL_SHARE, beta=self._beta)
         if local is None:

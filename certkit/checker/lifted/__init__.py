@@ -1,0 +1,1 @@
+"""Conditions of many states, shown by a matrix inequality on each cell."""

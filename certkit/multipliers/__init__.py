@@ -1,0 +1,1 @@
+"""Guesses for matrix inequalities, which the verifier and the checker share. Nothing rests on them."""
