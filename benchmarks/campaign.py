@@ -6,8 +6,6 @@ Each seed gives a problem with a planted violation and its sound twin. The exit 
 false, any twin is not proved, or any violation wider than 1e-6 is not refuted.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -5,8 +5,6 @@
 Each run is a whole process with the default options. The exit status is 1 if any run misses its target.
 """
 
-from __future__ import annotations
-
 import argparse
 import sys
 import tempfile

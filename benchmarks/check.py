@@ -6,8 +6,6 @@ Words choose the cases whose names contain them. The exit status is 1 if a targe
 of whole processes, with their children. `verify` proves the stored level.
 """
 
-from __future__ import annotations
-
 import argparse
 import sys
 import tempfile

@@ -3,8 +3,6 @@
 python benchmarks/dreal_speed.py REFERENCE [--case wf-tracking] [--level C] [--timeout SECONDS]
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

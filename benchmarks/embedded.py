@@ -3,8 +3,6 @@
 Usage: python benchmarks/embedded.py CERTIFICATE [--system FILE] [--states N] [--starts N] [--samples N]
 """
 
-from __future__ import annotations
-
 import argparse
 import shutil
 import sys

@@ -6,8 +6,6 @@ Each run is a whole process with the default options. "Search" is the median of 
 process, so without start-up and loading. The exit status is 1 if any run misses its target.
 """
 
-from __future__ import annotations
-
 import argparse
 import math
 import statistics

@@ -7,8 +7,6 @@ matches the source, or if the tests fail on the unbroken copy. A catch is a fail
 answer that the verifier's own cross-check exposes. Any other exception is not one.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import shutil

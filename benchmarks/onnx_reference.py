@@ -6,8 +6,6 @@ Every output of every .onnx file under REFERENCE is read. The oracle is the `exp
 where that lists it, and onnxruntime otherwise. The exit status is 1 if any answer is not the expected one.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

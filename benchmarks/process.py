@@ -1,7 +1,5 @@
 """Runs and measures a whole process, and prints the rows of a table."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """Named arrays as a NumPy archive that cannot be damaged unnoticed. Its zip comment is its seal."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """`export_c`: a model's controller as C, with a header that says only what has just been proved."""
 
-from __future__ import annotations
-
 import os
 import time
 from dataclasses import dataclass

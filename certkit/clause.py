@@ -1,7 +1,5 @@
 """Comparisons of which one must hold, and the times at which that is asked."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce

@@ -4,8 +4,6 @@ Anything that may take long calls `check_time` between pieces of work that take 
 handles Ctrl-C and SIGTERM at those same places.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Lower bounds on the share of the cube [-1, 1]^n on which an enclosure's polynomial is below a limit."""
 
-from __future__ import annotations
-
 import itertools
 import math
 

@@ -1,7 +1,5 @@
 """Measures a sublevel set of many states, between an ellipsoid that is shown inside it and one around it."""
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The one exception that users are meant to see, and checks of arguments that raise it."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable

@@ -1,17 +1,14 @@
 """Reading files within a size limit, and writing them so that nothing is lost or left half done."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 from certkit.errors import InputError
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 SEAL_BYTES = 64
 _CHUNK = 1 << 22

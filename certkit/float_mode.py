@@ -3,22 +3,17 @@
 Each thread has a mode of its own, which any library can change and which new threads inherit.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from certkit.errors import InputError
-
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
 
 _REMEDY = "find the library that sets this, and run certkit in a process without it"
 
 
-def standard_floats(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def standard_floats[**Arguments, Value](function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     """Runs `function` in the standard mode and then restores the caller's, or raises InputError.
 
     What a `progress=` callback does to the mode is undone as it returns. Any other change voids the result.
@@ -66,7 +61,7 @@ def _standardise() -> Callable[[], object] | None:
         return None
     try:
         restore = _set_default_mode()
-    except (ImportError, OSError, AttributeError):
+    except ImportError, OSError, AttributeError:
         restore = None
     if _fault():
         if restore:

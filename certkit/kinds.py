@@ -1,18 +1,14 @@
 """Finds the classes of a package by their `kind`, so that a new one is a new file and nothing else."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from certkit.errors import InputError
 
-Base = TypeVar("Base")
 
-
-class Kinds(Generic[Base]):
+class Kinds[Base]:
     """The subclasses of `base` in the modules of `package` that name a `kind`. `noun` is for messages."""
 
     def __init__(self, package: str, base: Any, noun: str) -> None:

@@ -1,7 +1,5 @@
 """Models from and to files of either format: a certificate in JSON, or ONNX."""
 
-from __future__ import annotations
-
 import codecs
 import os
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A model: a system, the controller that drives it, and a certificate for the closed loop."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The one kind of question that a backend answers, and the interface of a backend."""
 
-from __future__ import annotations
-
 import math
 import time
 import zlib

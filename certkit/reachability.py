@@ -1,7 +1,5 @@
 """The results that rest on following boxes: the claim about a horizon, and a region's further cells."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

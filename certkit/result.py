@@ -1,7 +1,5 @@
 """The answer to a verification."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any

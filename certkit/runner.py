@@ -1,7 +1,5 @@
 """The interface through which independent tasks are run, and its form on a Dask cluster."""
 
-from __future__ import annotations
-
 import logging
 import math
 import threading
@@ -11,14 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from certkit.errors import InputError
 from certkit.float_mode import standard_floats
 from certkit.source import SOURCE_DIGEST
-
-Task = TypeVar("Task")
-Answer = TypeVar("Answer")
 
 _CONNECT_SECONDS, _CLOSE_SECONDS, _TICK_SECONDS = 5, 1, 0.25
 # Long enough for a worker to restart, and for a busy scheduler to answer.
@@ -27,7 +22,7 @@ _CONNECTION_ERRORS = (OSError, CancelledError)
 
 
 class Runner(Protocol):
-    def __call__(
+    def __call__[Task, Answer](
         self, function: Callable[[Task], Answer], tasks: Sequence[Task], deadline: float = math.inf
     ) -> list[Answer] | None:
         """Every task's answer, in order; or None if `time.monotonic` passed the deadline first."""
@@ -74,7 +69,7 @@ def cluster(address: str) -> Iterator[Runner]:
                 client.close(timeout=_CLOSE_SECONDS)
 
 
-def _within(seconds: float, action: Callable[[], Answer]) -> Answer:
+def _within[Answer](seconds: float, action: Callable[[], Answer]) -> Answer:
     """Dask's own timeout does not cover a scheduler that accepts the connection and then says nothing."""
     answer = Future[Answer]()
 
@@ -97,7 +92,7 @@ class _ClusterRunner:
         self._patience = dask.utils.parse_timedelta(patience or _SECONDS_WITHOUT_WORKERS)
         self._sent: tuple[Any, Any] = None, None
 
-    def __call__(
+    def __call__[Task, Answer](
         self, function: Callable[[Task], Answer], tasks: Sequence[Task], deadline: float = math.inf
     ) -> list[Answer] | None:
         from distributed import KilledWorker

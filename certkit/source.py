@@ -1,7 +1,5 @@
 """Tells whether a checkpoint or a worker has the very code that runs here."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`verify`: the only function that calls anything proved."""
 
-from __future__ import annotations
-
 import importlib
 import math
 import os
@@ -305,7 +303,7 @@ def find_backend(
 def _hints(loop: LyapunovLoop, counterexamples: ArrayLike | None) -> np.ndarray:
     try:
         states = np.asarray([] if counterexamples is None else counterexamples, dtype=np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         states = np.zeros(())
     if states.size and states.shape[-1:] != (loop.n,):
         raise InputError(f"the counter-examples are not rows of {loop.n} numbers; give a state in each row")

@@ -1,7 +1,5 @@
 """Measures a sublevel set of V by paving the box: proved bounds on its volume and extent, and an estimate."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Exported C, compiled in each way that this machine can, and called on rows of numbers."""
 
-from __future__ import annotations
-
 import ctypes
 import platform
 import shutil

@@ -1,7 +1,5 @@
 """Stable loops of 6 to 20 states, into which a thin rise of V is planted at a known state."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -92,7 +90,7 @@ class LargeLoop:
 
 
 def judge(loop: LargeLoop, timeout: float = 60) -> tuple[str | None, bool]:
-    """Any false answer about the loop with the fatal push; and whether its twin, with a slight one, is proved."""
+    """Any false answer with the fatal push; and whether the twin, with a slight one, is proved."""
     trap, twin, above = loop.model(loop.fatal_push), loop.model(0.02 * loop.fatal_push), 1.001 * loop.level
     found, sound = certkit.verify(trap, timeout=timeout), certkit.verify(twin, level=above, timeout=timeout)
     if found.claim and found.claim.level >= loop.level:

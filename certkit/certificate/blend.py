@@ -1,7 +1,5 @@
 """The thesis's blends of a local and a global part, as the graphs that are trained, proved and exported."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

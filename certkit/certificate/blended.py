@@ -1,7 +1,5 @@
 """The thesis's Eq. 3.3: tanh(alpha V_loc) near the equilibrium, blended into a Zubov network far from it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A family of certificates: V as a graph of the state and of weights, with a start for those weights."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,17 +1,14 @@
 """Networks whose weights are variables of the graph while they are trained, and constants afterwards."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from certkit import graph
 from certkit.graph import Array, Node
 
-Weights: TypeAlias = dict[Node, Array]
+type Weights = dict[Node, Array]
 
 
 class Network:

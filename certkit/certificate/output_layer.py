@@ -3,8 +3,6 @@
 Its argument has the same sublevel sets, and no flat gradient.
 """
 
-from __future__ import annotations
-
 import sys
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
 

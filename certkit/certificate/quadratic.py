@@ -1,7 +1,5 @@
 """V = |L z|^2, for the whitened state z. Its regions are ellipsoids."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -3,8 +3,6 @@
 It is positive, has bounded regions and is cheap to enclose.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A Zubov function W, from 0 to 1: a tanh network that ends in a sigmoid."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

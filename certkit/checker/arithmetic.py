@@ -4,8 +4,6 @@ The rules add `unit` times the magnitudes involved, for each operation that may 
 underflow. A ball holds the result of exact arithmetic by itself, so Arb needs neither.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from fractions import Fraction
 from typing import Any, ClassVar

@@ -1,11 +1,9 @@
 """Graphs of primitives at one point, in plain ball arithmetic. Vectors are numpy arrays of Arb balls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq
@@ -14,7 +12,7 @@ from numpy.typing import NDArray
 from certkit.checker.functions import FUNCTIONS, ZERO, Ball, UndefinedError
 from certkit.graph.node import Node, as_matrix, topological
 
-Balls: TypeAlias = NDArray[Any]
+type Balls = NDArray[Any]
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """Batches of boxes: an array whose [0] has a column of low ends for each box, and whose [1] the high ends."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -3,8 +3,6 @@
 A register is a polynomial in t, plus generators times e, with |e| <= 1.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

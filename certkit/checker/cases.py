@@ -1,10 +1,7 @@
 """The cases of a controller that jumps, from its graphs in primitives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
-from typing import TypeAlias
 
 from certkit.checker.rejection import require
 from certkit.clock import check_time
@@ -12,8 +9,8 @@ from certkit.graph.node import Node, concat, constant, substitute, topological
 
 MOST_CASES = 256
 # What each jump is, wherever none of the guards is positive.
-Resolution: TypeAlias = tuple[dict[Node, Node], list[Node]]
-Options: TypeAlias = list[tuple[Node, list[Node]]]
+type Resolution = tuple[dict[Node, Node], list[Node]]
+type Options = list[tuple[Node, list[Node]]]
 
 
 def choices_in(outputs: Sequence[Node]) -> list[Node]:

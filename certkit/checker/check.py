@@ -1,7 +1,5 @@
 """`check`: the checker's one entry point, and its verdict."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -152,7 +150,7 @@ def _read(certificate: PathLike | tuple[Model, Proof]) -> tuple[str, Model, Proo
 
 def _slices(
     replay: Replay, agenda: Agenda, errand: Errand, workers: int, scheduler: str | None, deadline: float
-) -> Generator[Slice, None, None]:
+) -> Generator[Slice]:
     if scheduler is not None:
         yield from on_cluster(errand, agenda, scheduler, deadline)
         return

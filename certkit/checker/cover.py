@@ -1,7 +1,5 @@
 """Establishes a condition box by box. A box is only ever discharged, or replaced by both its halves."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Whether two system files describe one plant, whatever their comments, order and intermediate names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any

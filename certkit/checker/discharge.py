@@ -1,7 +1,5 @@
 """The test by which a condition is shown on a box."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

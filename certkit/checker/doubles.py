@@ -7,8 +7,6 @@
 No library's elementary function is used. Their values come from Taylor polynomials that Arb makes and bounds.
 """
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from functools import lru_cache
@@ -122,7 +120,7 @@ class TaylorTable:
                 self._series(arb_series([x, half], prec=_DEGREE + 2), p)
                 for x in (middle, middle + half * arb(0, 1))
             )
-        except (ValueError, ZeroDivisionError):
+        except ValueError, ZeroDivisionError:
             return [math.nan] * (_DEGREE + 2)
         terms = [at_middle[k] for k in range(_DEGREE + 1)]
         remainder = abs(anywhere[_DEGREE + 1]) if anywhere.prec > _DEGREE + 1 else math.nan

@@ -1,7 +1,5 @@
 """About how long a check takes, on a processor like the one in docs/certificates.md."""
 
-from __future__ import annotations
-
 import os
 
 from certkit.checker.rejection import RejectedError
@@ -23,7 +21,7 @@ def expected_seconds(model: Model, proof: Proof) -> float | None:
     """None without stored subdivisions, or if the checker would not get as far as the boxes."""
     try:
         covers = Replay(model, proof).covers if proof.subdivisions else []
-    except (RejectedError, InputError):
+    except RejectedError, InputError:
         return None
     work = sum(each.stored / 2 * each.work for each in covers)
     return _SECONDS_TO_START + _SECONDS_A_COEFFICIENT * work / cores() if covers else None

@@ -1,7 +1,5 @@
 """A condition in the oblique coordinates of a stored subdivision."""
 
-from __future__ import annotations
-
 import numpy as np
 from flint import arb_mat
 

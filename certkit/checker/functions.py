@@ -3,19 +3,17 @@
 A comparison of Arb balls is true only if it holds for all their members, so NaN never passes a test.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from flint import arb
 from numpy.typing import NDArray
 
 # python-flint's balls. With `p`, a function's exponent where it has one.
-Ball: TypeAlias = Any
-Numbers: TypeAlias = NDArray[Any]  # Doubles, or balls.
+type Ball = Any
+type Numbers = NDArray[Any]  # Doubles, or balls.
 ZERO, ONE = arb(0), arb(1)
 
 

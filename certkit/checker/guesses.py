@@ -1,7 +1,5 @@
 """Floating-point guesses: a multiplier, a variable to cut, a point to try. No acceptance relies on them."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 
@@ -108,7 +106,7 @@ def blame_of_sets(terms: Any, n: int) -> Array:
     return np.tensordot(_involved(n).T, shares, 1)
 
 
-def sides_to_cut(blame: Array, shares: Array, is_turn: Array) -> NDArray[np.intp]:
+def sides_to_cut(blame: Array, shares: Array, is_turn: NDArray[np.bool]) -> NDArray[np.intp]:
     """The most blamed; or the widest for its share of the whole, if there is no blame or that one starves."""
     blame = np.where(np.isfinite(blame).all(0) & (shares > 0), blame, 0)
     shares = np.where((blame > 0) | ~blame.any(0), shares, 0)

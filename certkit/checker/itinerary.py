@@ -1,7 +1,5 @@
 """One sample of the loop as a list of legs, for following sets as docs/theorem.md describes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """The loop that a claim is about, wired from the system's tables and the controller."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 

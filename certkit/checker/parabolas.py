@@ -1,7 +1,5 @@
 """A function g on middle +- radius, as a parabola in s = (x - middle) / radius and as a constant."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from typing import Any, NamedTuple

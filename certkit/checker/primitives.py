@@ -4,8 +4,6 @@ The primitives are the linear maps (take, scatter, concat, matmul, add, sub), mu
 Each identity holds wherever the operator is defined, and its right side is undefined everywhere else.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 

@@ -1,7 +1,5 @@
 """The cells of a claim, and whether a box lies in those of lower rank."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The conditions of one certificate, and depth-first work on their boxes."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 import zlib

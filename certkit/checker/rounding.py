@@ -4,8 +4,6 @@ Each operation of the code is exact but for a relative ROUNDOFF, which a fused p
 underflow. Only the program itself is shared with the verifier.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Follows boxes of starts along an itinerary, and halves those that do not end well."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from fractions import Fraction
@@ -154,7 +152,7 @@ class _Trip:
         for register, i in enumerate(plan.turning, start=plan.clock + 1):
             offsets = np.asarray(sets.terms[0, i], float) - plan.to.centre[i]
             turns = np.rint(offsets / np.ptp(self._route.ranges[:, i]))
-            sets.terms[0, register], turned = self._route.arithmetic.exact(turns), turned or turns.any()
+            sets.terms[0, register], turned = self._route.arithmetic.exact(turns), turned or bool(turns.any())
         if turned:
             self._take(plan.unwinding)
 

@@ -1,7 +1,5 @@
 """How far the C code's tables and constants are from the functions and numbers that they stand for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache

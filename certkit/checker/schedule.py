@@ -1,7 +1,5 @@
 """What all boxes of a condition have in common: the order of evaluation, the constants, the linear maps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Refuses graphs on which one box would exhaust memory. A file of a few hundred bytes can describe one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -18,8 +18,6 @@ Where a node may be undefined, or overflows, its error is not finite, and so is 
 No rule multiplies a number that may have underflowed by a large one, so `TINY` pays for all underflow.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """The hypotheses of the theorem in docs/theorem.md, derived from the system, the networks and the claim."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 Whatever the tree says, a box is only ever handed on, kept for later, or replaced by both its halves.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,17 +1,14 @@
 """Whether a graph repeats when one state makes a turn. Numbers are quotients of polynomials in pi."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from functools import reduce
-from typing import TypeAlias
 
 import numpy as np
 from flint import fmpq, fmpq_poly
 
 from certkit.graph.node import Node, as_matrix, depending_on, topological
 
-_Entry: TypeAlias = "tuple[fmpq_poly, fmpq_poly] | None"  # None may be anything, and may vary.
+type _Entry = "tuple[fmpq_poly, fmpq_poly] | None"  # None may be anything, and may vary.
 
 _MOST_DEGREE, _MOST_BITS = 64, 20_000
 _ONE, _PI = fmpq_poly([1]), fmpq_poly([0, 1])
@@ -82,11 +79,11 @@ def _arithmetic(node: Node, args: list[list[_Entry]]) -> list[_Entry]:
         case "neg":
             return [a and (-a[0], a[1]) for a in args[0]]
         case "add":
-            return list(map(_plus, *args))
+            return list(map(_plus, *args, strict=True))
         case "sub":
             return [_plus(a, b and (-b[0], b[1])) for a, b in zip(*args, strict=True)]
         case "mul":
-            return list(map(_times, *args))
+            return list(map(_times, *args, strict=True))
         case "div":
             return [_times(a, b and (b[1], b[0])) for a, b in zip(*args, strict=True)]
         case "power" if node.data.denominator == 1 and 0 < abs(node.data) <= _MOST_DEGREE:

@@ -3,8 +3,6 @@
 A local worker reads the certificate, then answers each piece with what remains of it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pickle
@@ -16,7 +14,6 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
 
 from threadpoolctl import ThreadpoolController
 
@@ -32,7 +29,7 @@ _POLL_SECONDS = 0.25
 _ONE_AT_A_TIME = threading.Lock()  # Arb's precision and the number of BLAS threads are global.
 _libraries = lru_cache(ThreadpoolController)
 
-Slice: TypeAlias = tuple[Piece, int]
+type Slice = tuple[Piece, int]
 
 
 def advance(replay: Replay, piece: Piece) -> Slice:
@@ -108,7 +105,7 @@ class Worker:
             self.process.stdin.write(request)
             self.process.stdin.flush()
             return pickle.load(self.process.stdout)
-        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
+        except OSError, ValueError, EOFError, pickle.UnpicklingError:
             raise RuntimeError("a worker process of the checker died, so nothing is accepted") from None
 
     def close(self) -> None:

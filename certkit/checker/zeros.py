@@ -1,7 +1,5 @@
 """Exact zeros, which balls lose as soon as a number such as 0.1 has been rounded."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Convergence: V leads into an inner set, a polynomial into an ellipsoid, and there the loop contracts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

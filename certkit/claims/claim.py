@@ -1,7 +1,5 @@
 """What every claim says, and the hypotheses that all of them share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Facts about the ellipsoid d' P d <= r^2, in exact arithmetic."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Numbers in words, rounded to the side on which they stay true."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 

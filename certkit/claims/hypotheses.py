@@ -1,7 +1,5 @@
 """The queries that claims are made of. Levels here are those of `loop.v`, unless they are named otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

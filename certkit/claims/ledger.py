@@ -1,7 +1,5 @@
 """The record of what a backend has shown. Nothing is proved that is not in it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A closed loop with its candidate V, in the form that the hypotheses speak of."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

@@ -1,16 +1,13 @@
 """The data from which a claim can be replayed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from certkit.query import Subdivision
 from certkit.system.time.bounds import FlowBounds, JourneyBounds, LoopBounds
 
-Vector: TypeAlias = tuple[float, ...]
-Matrix: TypeAlias = tuple[Vector, ...]
+type Vector = tuple[float, ...]
+type Matrix = tuple[Vector, ...]
 
 
 def frozen(rows: Iterable[Iterable[float]]) -> Matrix:

@@ -1,7 +1,5 @@
 """The `[require]` table: what the user needs of a claim, beyond its being true."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import reduce
 

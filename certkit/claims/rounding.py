@@ -1,7 +1,5 @@
 """That the controller's C code is within `LoopBounds.rounding` of the controller in real numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """The claim about a horizon. It needs no V and no equilibrium, and rests on following the initial set."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

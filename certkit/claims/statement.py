@@ -1,7 +1,5 @@
 """A claim in words. The summary, `check`, `show`, the JSON and the plots all take it from here."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

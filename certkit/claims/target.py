@@ -1,7 +1,5 @@
 """The set that trajectories are led to: a ball, an ellipsoid or a point."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """That the loop has an equilibrium near the centre for each value of its parameters, by Brouwer's theorem."""
 
-from __future__ import annotations
-
 from certkit import graph
 from certkit.claims.proof import Matrix, Trim, Vector
 from certkit.claims.target import ellipsoid_target

@@ -1,7 +1,5 @@
 """The text of the header and of the source file."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The only ways in which a user's words get into C: as part of an identifier, or inside a comment."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Iterable

@@ -4,8 +4,6 @@ An operation gives its exact result times 1 + d, plus at most TINY, with |d| <= 
 into a sum has d = 0, so the bounds hold whichever products a compiler fuses. docs/theorem.md derives them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction

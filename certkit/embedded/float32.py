@@ -1,7 +1,5 @@
 """The numbers that the C code holds: float32, but no subnormals, which a processor may read as zero."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 
 import numpy as np

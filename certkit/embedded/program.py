@@ -1,7 +1,5 @@
 """The float32 program: which operations the C code does, in which order, and with which constants."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 Each comparison is written so that NaN takes a safe branch, and every loop has a fixed length.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping

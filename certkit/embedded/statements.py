@@ -1,9 +1,7 @@
 """A float32 program as C statements."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from certkit.embedded.program import FloatProgram, Instruction
 from certkit.embedded.routines import array, literal, used_by
@@ -37,7 +35,7 @@ class Element(NamedTuple):
 
 
 # A number, or where one is kept. Taking entries and joining vectors only rearranges these.
-Entry: TypeAlias = float | str | Element
+type Entry = float | str | Element
 
 
 def text_of(entry: Entry) -> str:

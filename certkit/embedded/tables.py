@@ -4,8 +4,6 @@ Row k of a table holds, from the constant up, the coefficients of a polynomial i
 0 to WIDTH. Beyond its last row a table keeps its last value.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import Any

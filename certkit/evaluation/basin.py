@@ -3,8 +3,6 @@
 That set may be a tiny share of the box, so half of the samples come from a Gaussian that is fitted to it.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Any system as a Gymnasium environment. It needs the `rl` extra, so the package does not import it."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -84,7 +82,8 @@ class SystemEnv(gymnasium.Env):
         state = np.array((options or {}).get("state", drawn), dtype=np.float64)
         if state.shape != drawn.shape or not self._is_inside(state):
             raise InputError(f"the start must be a state in the box: {', '.join(self.system.state_names)}")
-        self._state, self._values, self._count = state, self.np_random.uniform(*self._uncertain.T), 0
+        self._state, self._count = state, 0
+        self._values = np.asarray(self.np_random.uniform(*self._uncertain.T))
         return self._observation(), {}
 
     def step(self, action: ArrayLike) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:

@@ -1,7 +1,5 @@
 """Episodes of a closed loop. A step, with its cost and counters, is one graph that `Function` iterates."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How an episode is simulated and judged: the system's [simulation] table, with its gaps filled."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Where a closed loop really settles, by Newton's method and simulation at the nominal values."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

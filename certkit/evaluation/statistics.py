@@ -1,7 +1,5 @@
 """Significance tests on the means of runs. A test that the data cannot support gives None."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import warnings

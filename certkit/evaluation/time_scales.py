@@ -1,7 +1,5 @@
 """How short a step and how long an episode a closed loop needs, from its poles and its box."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

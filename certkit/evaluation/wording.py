@@ -1,7 +1,5 @@
 """Scores and protocols as short pieces of text, for any table that shows them."""
 
-from __future__ import annotations
-
 import math
 
 from certkit.evaluation.protocol import Protocol

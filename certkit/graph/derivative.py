@@ -1,7 +1,5 @@
 """Differentiation from graphs to graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

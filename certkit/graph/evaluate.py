@@ -1,7 +1,5 @@
 """Floating-point evaluation of a graph on numpy arrays, or on any library with the same functions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

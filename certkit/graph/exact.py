@@ -1,18 +1,15 @@
 """Evaluation in rational arithmetic, as far as that goes."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 
 from certkit.graph.node import Node, as_matrix, topological
 
-Exact: TypeAlias = Fraction | None
+type Exact = Fraction | None
 
 _MAX_BITS = 20_000
 _RATIONAL: dict[str, Callable[..., Fraction]] = {
@@ -56,7 +53,7 @@ def _entries(node: Node, args: list[list[Exact]]) -> list[Exact]:
             return [entry for arg in args for entry in arg]
         case "matmul":
             rows = as_matrix(node, np.array(args[0], dtype=object))
-            return [_sum(map(_product, row, args[1])) for row in rows]
+            return [_sum(map(_product, row, args[1], strict=True)) for row in rows]
         case "sub" if node.args[0] is node.args[1]:
             return [Fraction(0)] * node.size
     return [_bounded(_element(node, operands)) for operands in zip(*args, strict=True)]

@@ -1,7 +1,5 @@
 """The places at which a graph jumps, and the graphs without jumps that it is made of."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Turns a long sum of multiples of states into a few matrix products, without changing its real value."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from fractions import Fraction

@@ -4,23 +4,21 @@ Equal expressions are the same object, so common subexpressions are shared and `
 Nothing here simplifies or folds: either would change the function, or where it is defined.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import numbers
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from certkit.errors import InputError
 
-Array: TypeAlias = NDArray[np.float64]
-Operand: TypeAlias = "Node | Fraction | ArrayLike"
+type Array = NDArray[np.float64]
+type Operand = "Node | Fraction | ArrayLike"
 
 # The number of operands of each element-wise operator. `operators` adds its own to the checker's three.
 ARITIES = {"jump": 1, "ramp_power": 1, "sech2": 1}
@@ -122,7 +120,7 @@ def _reals(values: Any) -> Array:
             real = np.can_cast(array.dtype, np.float64, "same_kind")
         if real and not np.ma.is_masked(values):
             return array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
+    except TypeError, ValueError, OverflowError, RuntimeError:
         pass
     raise InputError(
         f"this {type(values).__name__} is not an array of real numbers with rows of one length; give one, "
@@ -133,7 +131,7 @@ def _reals(values: Any) -> Array:
 def _fraction(value: Any) -> Fraction:
     try:
         return Fraction(value.item() if isinstance(value, np.generic) else value)
-    except (TypeError, ValueError, ArithmeticError):
+    except TypeError, ValueError, ArithmeticError:
         raise InputError(f"{repr(value)[:40]} is not a fixed, finite number; give one") from None
 
 

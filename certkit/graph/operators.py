@@ -3,8 +3,6 @@
 The structural ones (variable, constant, rational, pi, take, concat, matmul) are in `node`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Polynomials as graphs. A row of exponents stands for a monomial."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from itertools import combinations_with_replacement

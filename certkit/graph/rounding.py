@@ -3,8 +3,6 @@
 This guards importers against reading another function. It is an estimate, and no proof rests on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

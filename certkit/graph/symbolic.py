@@ -1,7 +1,5 @@
 """From graphs to sympy, with constants exact and shared subexpressions named."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import Counter

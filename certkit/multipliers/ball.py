@@ -1,7 +1,5 @@
 """A ball about the set of a convex quadratic, and multipliers that bound a direction on it, within slabs."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -46,8 +44,8 @@ class Ball:
             slabs[:, 0] + slabs[:, 1:] @ self.centre,
             np.zeros((*whitened.shape[:2], len(slabs))),
         )
-        ends = (np.ascontiguousarray((end - at_centre) / (lengths * radius)) for end in (low, high))
-        _descend(whitened, normals / lengths[:, None], *ends, found)
+        low, high = (np.ascontiguousarray((end - at_centre) / (lengths * radius)) for end in (low, high))
+        _descend(whitened, normals / lengths[:, None], low, high, found)
         return found / lengths, whitened
 
 

@@ -1,7 +1,5 @@
 """Where to cut a cell whose matrix inequality has no solution, and where its goal may fail."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -5,8 +5,6 @@ dual problem asks for Z = diag(d) - goal - sum(multiplier * constraint) >= 0 wit
 iterate is feasible for it, so the search ends as soon as that sum is negative.
 """
 
-from __future__ import annotations
-
 import importlib
 import math
 from contextlib import AbstractContextManager

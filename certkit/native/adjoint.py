@@ -4,8 +4,6 @@ Remainders combine linearly, so the output's is exactly the sum of adjoint times
 keeps the cancellation between paths. The same pass estimates which variable is most worth splitting.
 """
 
-from __future__ import annotations
-
 from certkit.graph.compiled import program as op
 from certkit.graph.compiled.compiler import kernel
 from certkit.graph.compiled.dense import multiply_pairs

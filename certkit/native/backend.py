@@ -1,7 +1,5 @@
 """The native backend: runs a search's rounds until it ends, time runs out or it is interrupted."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from dataclasses import replace

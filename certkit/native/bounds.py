@@ -1,7 +1,5 @@
 """Sound bounds on graphs over given boxes, with no subdivision."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,7 +32,7 @@ class Enclosures:
 
 
 class Bounds:
-    """`thin` boxes, which are about points, need no polynomials: those would cost the square of the inputs."""
+    """`thin` boxes, about points, need no polynomials, which would cost the square of the inputs."""
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], *, thin: bool = False) -> None:
         self._dimension = 1 if thin else sum(each.size for each in inputs)

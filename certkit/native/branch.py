@@ -5,8 +5,6 @@ when the goal is negative. The goal may first be raised by any non-negative mult
 non-negative on the query's set. Every test is a comparison that NaN fails.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """Whether boxes lie in the cells of a tree of halvings that are already proved."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A box, cut by halvings into cells, of which some have a rank."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit.graph import Array

@@ -5,8 +5,6 @@ A checkpoint says which boxes are done, and nothing proves that. So it is used o
 what this very code saved for this very search.
 """
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os
@@ -14,7 +12,7 @@ import time
 from collections.abc import Callable
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +30,6 @@ _MAX_BYTES = 2**40
 _TREES = ("grown", "earlier")
 
 Fields = dict[str, Any]
-Saved = TypeVar("Saved")
 
 
 class Checkpoints:
@@ -42,7 +39,7 @@ class Checkpoints:
         self.folder, self._resume, self._interval = Path(folder), resume, interval
         self._saved_at, self._used, self._warned = time.monotonic(), set[Path](), False
 
-    def load(self, fingerprint: str, build: Callable[[Fields], Saved]) -> Saved | None:
+    def load[Saved](self, fingerprint: str, build: Callable[[Fields], Saved]) -> Saved | None:
         """`build` raises ValueError on fields that no search could have left."""
         path = self.folder / f"{fingerprint}.npz"
         if not (self._resume and os.path.exists(path)):
@@ -77,7 +74,7 @@ class Checkpoints:
                 self._used.pop().unlink()
 
 
-def _read(path: Path, fingerprint: str, build: Callable[[Fields], Saved]) -> Saved:
+def _read[Saved](path: Path, fingerprint: str, build: Callable[[Fields], Saved]) -> Saved:
     data = read_bytes(path, _MAX_BYTES)
     try:
         fields = {name: value.item() if value.ndim == 0 else value for name, value in unpack(data).items()}

@@ -1,7 +1,5 @@
 """What following a set through a loop asks: the stages of one sample, as graphs of its registers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction

@@ -7,8 +7,6 @@ the line between those values by at most (1 - s^2) h^2 max|g^(5)| / 120. As |T3(
     |g - q| <= max(|g - q| at the two ends) + h^5 max|g^(5)| / 600.
 """
 
-from __future__ import annotations
-
 import math
 
 from certkit.graph.compiled import program as op

@@ -13,8 +13,6 @@ An undefined slot has a RADIUS of NaN or infinity, and so has everything compute
 computed from a coefficient that overflowed, since each error counts its operands' magnitudes.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

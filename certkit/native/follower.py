@@ -1,7 +1,5 @@
 """Follows boxes of starts along a course, until each has arrived or failed. Every test fails on NaN."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time

@@ -1,7 +1,5 @@
 """Estimates the size of a search tree by following a weighted sample of its boxes, a level at a time."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

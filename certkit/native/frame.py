@@ -4,8 +4,6 @@ A saturating controller switches on a thin slab, and a region is often a thin el
 states' axes must be as small as those are thin, in every direction. Boxes along their axes need not be.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """A query in the form that the kernel takes, and one task's worth of work on it, here or on a cluster."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import threading

@@ -1,7 +1,5 @@
 """Once a search has proved long, decides whether to start it again in a better frame."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,7 +65,7 @@ def make_plan(query: Query, job: Job, plan: Plan) -> Plan:
         for frame in propose(query, best_frame, best.typical) if best.boxes > _WORTHWHILE_BOXES else ():
             try:
                 framed = job_for(query, frame, job.floor, job.gap)
-            except (np.linalg.LinAlgError, TooLargeError):
+            except np.linalg.LinAlgError, TooLargeError:
                 continue
             if level >= job.floor and (found := sample(framed, framed.root, frame)).boxes < to_beat:
                 best, best_frame, best_job, to_beat = found, frame, framed, found.boxes

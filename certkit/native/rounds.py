@@ -6,8 +6,6 @@ that order and are finished depth first, which bounds the memory. Which boxes fo
 the number of threads or workers, and tasks share nothing within a round, so neither does the result.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Turns the logs of a search's rounds into the subdivision that a proof stores, at about two bytes a box."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

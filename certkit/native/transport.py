@@ -5,8 +5,6 @@ output's coefficients of those terms map the generators, which loses nothing, an
 more.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

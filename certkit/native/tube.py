@@ -1,7 +1,5 @@
 """Sets on their way through a loop, each from one box of starts."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit.graph import Array

@@ -1,7 +1,5 @@
 """Loads the kernels from the cache, or compiles them, so that no timeout or timing has to pay for it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache

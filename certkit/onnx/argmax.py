@@ -1,7 +1,5 @@
 """ArgMax and ArgMin, as nested jumps that have one case for each option."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +29,7 @@ def _reader(largest: bool) -> Callable[..., Any]:
         numbers = np.zeros(x.shape) if numbers is None else numbers
         if np.isnan(numbers).any():
             raise Refusal("it has NaN weights; train or export the network again")
-        best = np.argmax if largest else np.argmin
+        best: Callable[..., Any] = np.argmax if largest else np.argmin
         if select_last_index:
             return np.asarray(count - 1 - best(np.flip(numbers, axis), axis, keepdims=bool(keepdims)))
         return np.asarray(best(numbers, axis, keepdims=bool(keepdims)))

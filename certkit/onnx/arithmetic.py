@@ -1,7 +1,5 @@
 """Element-wise arithmetic and activations, composed from the graph's operators."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from fractions import Fraction

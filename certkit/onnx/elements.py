@@ -1,7 +1,5 @@
 """Element types, and casts between them. A stored number is rounded as the cast says, and no other is."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Models from torch modules: each is traced, and the graph is then compared with calls of the module."""
 
-from __future__ import annotations
-
 import warnings
 from contextlib import suppress
 from typing import Any

@@ -4,8 +4,6 @@ What rounding explains is measured, by evaluating the reading with random errors
 operation. A bound would be useless in a deep network, and a fixed tolerance wrong in a badly scaled one.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

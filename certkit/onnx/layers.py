@@ -1,7 +1,5 @@
 """Operators that sum: matrix products, convolutions, reductions and normalisations."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What a file that certkit wrote says about itself. None of it changes the function that is read."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

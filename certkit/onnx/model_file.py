@@ -1,7 +1,5 @@
 """Reading and writing models as ONNX files."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from onnx import helper

@@ -1,7 +1,5 @@
 """Operators that move or make entries without computing on them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -145,7 +143,7 @@ def squeeze(x: Any, given: Any = None, *, axes: Any = None) -> Any:
 
 
 def unsqueeze(x: Any, given: Any = None, *, axes: Any = None) -> Any:
-    return move(x, lambda array: np.expand_dims(array, _required(given, axes)))
+    return move(x, lambda array: np.expand_dims(array, tuple(_required(given, axes))))
 
 
 def transpose(x: Any, *, perm: Any = None) -> Any:

@@ -1,7 +1,5 @@
 """An output of an ONNX file as a function of one vector, whatever the ranks and batch of its inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

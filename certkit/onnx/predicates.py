@@ -1,7 +1,5 @@
 """Comparisons and Where. A choice that provably has no jump is rewritten without one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any

@@ -4,8 +4,6 @@ It is given one node at a time, on tensors that the trace has loaded and of shap
 So it opens no file, and stays within the limits of size.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Holds each node to the specification of its operator at the file's opset, as `onnx.defs` gives it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 

@@ -1,7 +1,5 @@
 """From a path to an ONNX message."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -38,7 +36,7 @@ def load_message(path: Path) -> ModelProto:
         if len(data) > _HARMLESS_BYTES and _has_too_many_fields(data):
             raise InputError(f"{path} has more than the limit of {MAX_FIELDS:,} fields; use a smaller one")
         message.ParseFromString(data)
-    except (DecodeError, UnicodeDecodeError, IndexError):
+    except DecodeError, UnicodeDecodeError, IndexError:
         raise InputError(f"{path} is not an ONNX file, or is corrupt or cut short; export it again") from None
     body = message.graph
     if not body.output:

@@ -4,8 +4,6 @@ A reader that names `opset`, `outputs` or `types` is also given the opset's vers
 its inputs' element types. An attribute that it does not name is refused, since it might change the function.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial

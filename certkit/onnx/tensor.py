@@ -4,14 +4,12 @@ Moving data only rearranges indices, so a dense layer stays one node. Arithmetic
 becomes graph nodes. Integers and truth values, which describe shapes, are plain numpy arrays.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from certkit import graph
 from certkit.graph import Array, Node
 
-Indices: TypeAlias = NDArray[np.int64]
+type Indices = NDArray[np.int64]
 
 MAX_ENTRIES = 2**22
 MAX_COMPUTED_ENTRIES = 2**18

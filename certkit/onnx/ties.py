@@ -1,7 +1,5 @@
 """What else a network may give at a point where rounding decides an ArgMax. Only the load-time checks ask."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Successive real calls of a torch module, which must be the function that was traced and nothing more."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """torch's argmax, and the operators that may follow it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

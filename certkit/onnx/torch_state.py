@@ -1,7 +1,5 @@
 """Everything that a torch module can remember from one call to the next, saved and put back."""
 
-from __future__ import annotations
-
 import array
 import copy
 import dis
@@ -214,7 +212,7 @@ def _difference(name: str, old: Any, new: Any, frozen: Collection[int] | None) -
         keys = (key for key in (*old, *new) if not same(old.get(key, _ABSENT), new.get(key, _ABSENT)))
         return next((key if isinstance(key, str) and key else name or repr(key) for key in keys), None)
     if isinstance(old, list):
-        return None if len(old) == len(new) and all(map(same, old, new)) else name
+        return None if len(old) == len(new) and all(map(same, old, new, strict=True)) else name
     return None if _same(old, new, ()) else name
 
 

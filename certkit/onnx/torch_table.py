@@ -1,7 +1,5 @@
 """torch's core operators, in terms of the readers of the ONNX ones."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The graph of a torch module. `torch.export` lists its operations, and nothing is folded."""
 
-from __future__ import annotations
-
 import io
 import logging
 from collections.abc import Iterator

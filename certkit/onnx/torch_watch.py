@@ -1,7 +1,5 @@
 """What a torch module's Python code does during a call, beside the operations that torch records."""
 
-from __future__ import annotations
-
 import gc
 import os
 import random
@@ -11,13 +9,13 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from certkit.onnx.torch_state import Snapshot
 
-Step: TypeAlias = tuple[CodeType, int, str]
+type Step = tuple[CodeType, int, str]
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _CLOCKS = {"datetime.now", "datetime.utcnow", "date.today", "datetime.today"}

@@ -1,7 +1,5 @@
 """Runs the nodes of an ONNX graph on tensors of graph nodes."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """The numbers in a model's stored tensors, whether they are in the file or beside it."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import os

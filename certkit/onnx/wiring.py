@@ -1,7 +1,5 @@
 """How a network trained elsewhere meets the plant: the `[policy]` table of a system file."""
 
-from __future__ import annotations
-
 from certkit import graph
 from certkit.errors import InputError
 from certkit.graph import Node

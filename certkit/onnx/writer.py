@@ -3,8 +3,6 @@
 Every value is a matrix of doubles: [N, size] where it depends on the state, and [1, size] where not.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
@@ -82,7 +80,7 @@ class _Writer:
             case "take":
                 return self._emit("Gather", args[0], self._store(node.data, np.int64), axis=1)
             case "concat":
-                parts = args if node.is_constant else map(self.batched, node.args, args)
+                parts = args if node.is_constant else map(self.batched, node.args, args, strict=True)
                 return self._emit("Concat", *parts, axis=1)
             case "power":
                 return self._emit("Pow", args[0], self._fraction(node.data))

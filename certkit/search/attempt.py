@@ -1,7 +1,5 @@
 """What a search for a claim ends with, and how to say what stood in its way."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """The search for a `reaches-ball` claim."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

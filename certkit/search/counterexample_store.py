@@ -1,7 +1,5 @@
 """The counter-example store: states at which an earlier certificate failed."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Literal

@@ -4,8 +4,6 @@ Within a pass, cells go in the order in which simulation brings their centres ho
 followed until it lands in those before it.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Finds where the closed loop really settles, in floating point, and confirms it in sound arithmetic."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Looks for violations of a query by sampling and local descent, and confirms them in sound arithmetic."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Narrows a final set that is too wide for `[require]`, whatever V's shape near the equilibrium."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Guesses the numbers that enclose a sampled loop's flow: as few sub-steps as cost the proof little."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Follows the initial set to a horizon, or into the region: halves what fails, and looks for a bad start."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

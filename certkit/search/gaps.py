@@ -1,7 +1,5 @@
 """Finds bands of V that are free of sampled violations. The inner set's level must lie in one."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The search for an `asymptotic` or `reaches-set` claim, whose target is an inner sublevel set of V."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

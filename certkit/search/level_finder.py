@@ -1,7 +1,5 @@
 """The level finder: puts queries to any backend, and finds the largest level at which they all hold."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time

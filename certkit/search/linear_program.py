@@ -1,7 +1,5 @@
 """The one linear program that the searches need, solved in slices between which it can be stopped."""
 
-from __future__ import annotations
-
 import highspy
 import numpy as np
 

@@ -1,7 +1,5 @@
 """The search for a local argument: an ellipsoid that contracts, and a polynomial that leads into it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

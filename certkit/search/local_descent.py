@@ -1,7 +1,5 @@
 """Moves a violation along a query's band by sequential quadratic programming, which scales to many states."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from functools import lru_cache

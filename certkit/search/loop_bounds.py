@@ -1,7 +1,5 @@
 """Finds the bounds that enclose a loop whose flow is sampled, or whose controller rounds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache

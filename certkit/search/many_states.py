@@ -4,8 +4,6 @@ Contraction is one query over directions, and the ellipsoid's own quadratic lead
 treats every scale alike, so the ellipsoid may be small.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

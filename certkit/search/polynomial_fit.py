@@ -1,7 +1,5 @@
 """Fits a polynomial B that decreases along given motions. Its change is linear in its coefficients."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """Violations that no inner set excuses. V may rise anywhere in an inner set, so only these refute a level."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

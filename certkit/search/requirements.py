@@ -1,7 +1,5 @@
 """Decides `[require]`. A requirement is refuted only where no other choice of levels could have met it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

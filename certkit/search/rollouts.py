@@ -1,7 +1,5 @@
 """Compiled rollouts that say where each trajectory ends, and integrate a quantity along it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

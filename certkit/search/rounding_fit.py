@@ -1,7 +1,5 @@
 """Finds bounds on the error of the controller's C code: nearly the least that a few boxes can show."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,7 +1,5 @@
 """Seeded samples of boxes, ellipsoids and sublevel sets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

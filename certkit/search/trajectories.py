@@ -1,7 +1,5 @@
 """Simulated trajectories, from which the bounds of a journey are guessed and violations are picked."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from fractions import Fraction

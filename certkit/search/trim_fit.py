@@ -1,7 +1,5 @@
 """Fits how the loop's equilibrium moves with its parameters, for a `Trim`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """A first look at V on samples, from which the searches start."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit.claims.lyapunov_loop import LyapunovLoop

@@ -1,8 +1,8 @@
 """The dReal backend: delta-complete interval search, for any smooth or piecewise function."""
 
-from __future__ import annotations
-
 import math
+import os
+import sys
 from contextlib import closing
 from typing import Any
 
@@ -21,14 +21,18 @@ class DrealBackend(SmtBackend):
 
     def __init__(self) -> None:
         try:
-            with closing(SolverProcess(self.module)) as process:
+            with closing(self.process()) as process:
                 process.start(math.inf)
-        except (ImportError, SolverError) as error:
+        except (ImportError, OSError, SolverError) as error:
             cause = " ".join(str(error).split())
             raise InputError(
-                f"dReal does not load ({cause}); it needs Python 3.11, certkit's `dreal` extra and "
-                "the IBEX 2.7.4 library (see docs/backends.md), or use --backend native"
+                f"dReal does not load ({cause}); set CERTKIT_DREAL_PYTHON to a Python 3.11 that has "
+                "dReal and the IBEX 2.7.4 library (see docs/backends.md), or use --backend native"
             ) from None
+
+    def process(self) -> SolverProcess:
+        """dReal has no build for the Python that certkit needs."""
+        return SolverProcess(self.module, os.environ.get("CERTKIT_DREAL_PYTHON") or sys.executable)
 
     def request(self, formula: Formula, delta: float) -> dict[str, Any]:
         return {"formula": vars(formula), "delta": delta}

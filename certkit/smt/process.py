@@ -1,7 +1,5 @@
 """A solver in a process of its own, which a deadline can end. dReal has no timeout, and may crash."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -23,8 +21,8 @@ class SolverError(RuntimeError):
 class SolverProcess:
     """Runs `solve` of a module on requests. It starts on demand, and `close` kills it."""
 
-    def __init__(self, module: str) -> None:
-        self._module = module
+    def __init__(self, module: str, python: str = sys.executable) -> None:
+        self._module, self._python = module, python
         self._process: subprocess.Popen[bytes] | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -34,7 +32,7 @@ class SolverProcess:
             # -P keeps out a user's own z3.py or dreal.py, and this path finds certkit, installed or not.
             path = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "certkit.smt.worker", self._module],
+                [self._python, "-P", "-m", "certkit.smt.worker", self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -1,7 +1,5 @@
 """The thesis's binary search for the largest level, for solvers that only say yes or no."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time
@@ -32,8 +30,11 @@ class SmtBackend(ABC):
     def request(self, formula: Formula, delta: float) -> dict[str, Any]:
         """What `solve` takes. It gives a "point", which is None if there is none, and a count of "boxes"."""
 
+    def process(self) -> SolverProcess:
+        return SolverProcess(self.module)
+
     def search(self, query: Query, floor: float, gap: float, clock: Clock) -> Outcome:
-        with closing(SolverProcess(self.module)) as process:
+        with closing(self.process()) as process:
             search = _Bisection(self, process, query, clock)
             try:
                 search.run(floor, gap)

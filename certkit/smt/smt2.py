@@ -1,7 +1,5 @@
 """A model's claim as an SMT-LIB script, for any solver to check."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 

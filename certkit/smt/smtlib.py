@@ -1,7 +1,5 @@
 """Formulas as SMT-LIB text. Every number is written exactly."""
 
-from __future__ import annotations
-
 import functools
 import math
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """Floating-point looks at a solver's point. They steer the search, and no proof rests on them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit import graph

@@ -1,7 +1,5 @@
 """The ways in which a query can fail, as formulas. The query holds where none of them has a solution."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping, Sequence

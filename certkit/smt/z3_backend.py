@@ -1,7 +1,5 @@
 """The z3 backend: exact, for rational and piecewise-rational functions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from certkit import graph

@@ -1,7 +1,5 @@
 """Asks z3 about SMT-LIB text. It runs in the solver's process."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The cells that enlarge a region, as JSON."""
 
-from __future__ import annotations
-
 import base64
 import zlib
 from itertools import islice

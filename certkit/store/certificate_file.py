@@ -1,7 +1,5 @@
 """The certificate JSON: a model with its claim and its proof."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

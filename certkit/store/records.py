@@ -1,12 +1,10 @@
 """Claims and proofs as JSON. Only their form is validated here: whether they hold is the checker's job."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import Discriminator, Field, Tag, ValidationError
 
@@ -25,9 +23,8 @@ MAX_MONOMIALS = 100_000
 MAX_KEYS = 2_000  # Of an object. No claim has so many conditions.
 
 # Without a limit, each entry of a long list could cost a kilobyte for its own error.
-Entry = TypeVar("Entry")
-ByAxis: TypeAlias = Annotated[list[Entry], Field(max_length=MAX_DIMENSION, fail_fast=True)]
-ByMonomial: TypeAlias = Annotated[list[Entry], Field(max_length=MAX_MONOMIALS, fail_fast=True)]
+type ByAxis[Entry] = Annotated[list[Entry], Field(max_length=MAX_DIMENSION, fail_fast=True)]
+type ByMonomial[Entry] = Annotated[list[Entry], Field(max_length=MAX_MONOMIALS, fail_fast=True)]
 Positive = Annotated[float, Field(gt=0)]
 Exponents = ByMonomial[ByAxis[Whole[Annotated[int, Field(ge=0, le=64)]]]]
 
@@ -104,7 +101,6 @@ class ProofRecord(Record):
 
 
 _CLASSES: dict[type, Any] = {FlowRecord: FlowBounds, TrimRecord: Trim, LocalRecord: LocalArgument}
-AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 def parse_json(text: str, origin: str) -> Any:
@@ -132,7 +128,7 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a finite number")
 
 
-def validated(record: type[AnyRecord], data: Any, origin: str) -> AnyRecord:
+def validated[AnyRecord: Record](record: type[AnyRecord], data: Any, origin: str) -> AnyRecord:
     try:
         return record.model_validate(data)
     except ValidationError as error:

@@ -1,7 +1,5 @@
 """A subdivision as JSON. A large tree goes into a file beside the certificate, named by its hash."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import os
@@ -41,7 +39,7 @@ class FrameRecord(Record):
 
 
 class QuantitiesRecord(Record):
-    """What a lifted tree cuts: a row of `values` for each quantity, with an entry for each of the `points`."""
+    """What a lifted tree cuts: for each quantity, a row of its `values` at the `points`."""
 
     points: list[Row] = Field(max_length=_MOST_PROBES, fail_fast=True)
     values: list[Annotated[Row, Field(max_length=_MOST_PROBES)]] = Field(max_length=1024, fail_fast=True)
@@ -145,9 +143,9 @@ def _subdivision(record: SubdivisionRecord, folder: Path, what: str) -> Subdivis
     frame = None
     if stored := record.frame:
         frame = Frame(tuple(stored.axes), tuple(stored.origin), tuple(map(tuple, stored.matrix)))
-    named = record.quantities and Quantities(
-        frozen(record.quantities.points), frozen(record.quantities.values)
-    )
+    named = None
+    if quantities := record.quantities:
+        named = Quantities(frozen(quantities.points), frozen(quantities.values))
     if record.sha256:
         return Subdivision(SideFile(folder, record.sha256), record.boxes, frame, record.method, named)
     if record.boxes > _MOST_BOXES_A_BYTE * len(data := decoded(record.tree or "", what)):

@@ -1,12 +1,8 @@
 """A whole number in JSON, however it is spelt: `Whole[int]`, `Whole[Literal[1]]` and so on."""
 
-from __future__ import annotations
-
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
-
-Integer = TypeVar("Integer")
 
 
 def as_whole(value: Any) -> Any:
@@ -15,4 +11,4 @@ def as_whole(value: Any) -> Any:
 
 
 # Put limits inside the brackets, or the JSON Schema loses them.
-Whole: TypeAlias = Annotated[Integer, BeforeValidator(as_whole)]
+type Whole[Integer] = Annotated[Integer, BeforeValidator(as_whole)]

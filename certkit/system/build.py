@@ -1,7 +1,5 @@
 """From the tables of a system file to a `System`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from certkit import graph

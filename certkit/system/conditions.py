@@ -6,8 +6,6 @@ single     = "not" single | "(" either ")" | comparison
 comparison = expression (("<" | "<=" | ">" | ">=") expression)+
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction

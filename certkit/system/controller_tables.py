@@ -1,7 +1,5 @@
 """The tables of a system file that describe the controller's side: what it reads, keeps and computes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from certkit import graph

@@ -1,7 +1,5 @@
 """The declared equilibrium, with any entries that `solve` names found by Newton's method."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

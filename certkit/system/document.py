@@ -1,7 +1,5 @@
 """From the text of a system or settings file to plain data, with decimals kept as they were written."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from typing import Any

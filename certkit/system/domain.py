@@ -1,7 +1,5 @@
 """Where a loop lives: the box of its states, and the ranges of its uncertain quantities."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -6,8 +6,6 @@ signed  = ("+" | "-") signed | atom raised? ("^" signed)?
 atom    = number | name | name "(" sum ("," sum)* ")" | "y" "[" number "]" | "(" sum ")"
 """
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 from certkit.errors import InputError

@@ -1,7 +1,5 @@
 """A system from sympy expressions. It is written as a system file, so that it can be stored and checked."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

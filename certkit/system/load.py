@@ -1,7 +1,5 @@
 """Systems by name, from a file or from text."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

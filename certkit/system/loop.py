@@ -1,7 +1,5 @@
 """The closed loop: what proving, training and simulating all ask about a plant under its controller."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The names that users give to states, inputs, parameters and definitions."""
 
-from __future__ import annotations
-
 import difflib
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """Newton's method, for every kind of equilibrium that is looked for. Nothing that is proved rests on it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -3,12 +3,9 @@
 It may miss a graph that repeats, such as sin(theta/2)^2. It never passes one that does not.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +15,7 @@ from certkit.graph.node import as_matrix
 from certkit.system.domain import Domain
 
 # A sum of rational multiples of whole powers of pi, by power, with no zero term. None is unknown.
-InPi: TypeAlias = dict[int, Fraction] | None
+type InPi = dict[int, Fraction] | None
 
 _HALF_TURNS = {"sin": 2, "cos": 2, "tan": 1}  # Of each function's period.
 _MOST_BITS, _MOST_TERMS, _GREATEST_POWER = 4096, 8, 8
@@ -55,11 +52,13 @@ def _shifts(node: Node, args: list[list[InPi]], constants: _Constants) -> list[I
         if any(shift != {} for shift in args[0]):
             return [None] * node.size
         rows = as_matrix(node, np.array(constants.of(node.args[0]), dtype=object))
-        return [_sum(map(_scaled, args[1], row)) for row in rows]
+        return [_sum(map(_scaled, args[1], row, strict=True)) for row in rows]
     if node.op == "mul":
         # A factor that is a known number has no shift of its own.
         left, right = map(constants.of, node.args)
-        terms = zip(map(_scaled, args[0], right), map(_scaled, args[1], left), strict=True)
+        terms = zip(
+            map(_scaled, args[0], right, strict=True), map(_scaled, args[1], left, strict=True), strict=True
+        )
         return list(map(_sum, terms))
     if node.op == "div":
         pairs = zip(*args, constants.of(node.args[1]), strict=True)
@@ -113,9 +112,9 @@ def _values(node: Node, args: list[list[InPi]]) -> list[InPi]:
         case "pi":
             return [{1: Fraction(1)}]
         case "mul":
-            return list(map(_product, *args))
+            return list(map(_product, *args, strict=True))
         case "div":
-            return list(map(_product, args[0], map(_inverse, args[1])))
+            return list(map(_product, args[0], map(_inverse, args[1]), strict=True))
         case "power" if node.data.denominator == 1 and 0 < abs(node.data) <= _GREATEST_POWER:
             bases = args[0] if node.data > 0 else map(_inverse, args[0])
             return [_product(*[base] * abs(int(node.data))) for base in bases]

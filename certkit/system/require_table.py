@@ -1,7 +1,5 @@
 """Reads the `[require]` table."""
 
-from __future__ import annotations
-
 import copy
 from fractions import Fraction
 

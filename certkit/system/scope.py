@@ -1,7 +1,5 @@
 """What the names, functions and operators of an expression stand for, as graphs."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Functions of MATLAB, numpy, C and textbooks that expressions lack, and what to write for them."""
 
-from __future__ import annotations
-
 # Each formula is exact, for the arguments (x), (x, y) or (x, low, high); or (y, x) in the kin of atan2.
 FORMULAS = {
     "arcsin": "asin(x)",

@@ -1,7 +1,5 @@
 """Compares a system that was written from sympy with sympy's own evaluation of what the user gave."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

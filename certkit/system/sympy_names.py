@@ -1,7 +1,5 @@
 """The name that each sympy symbol, function of time or derivative has in a system file."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy

@@ -1,7 +1,5 @@
 """A plant: its states, inputs, uncertainty and dynamics, as graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction

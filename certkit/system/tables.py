@@ -1,9 +1,7 @@
 """The tables and keys of a system file. Every number is held as the text of an expression."""
 
-from __future__ import annotations
-
 import re
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     BaseModel,
@@ -62,13 +60,13 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Expression: TypeAlias = Annotated[str, BeforeValidator(_expression)]
-Expressions: TypeAlias = Annotated[list[Expression], BeforeValidator(_listed), Field(min_length=1)]
-ConditionText: TypeAlias = Annotated[str, BeforeValidator(_condition)]
-Range: TypeAlias = Annotated[tuple[str, str], BeforeValidator(_pair)]
-Label: TypeAlias = Annotated[str, BeforeValidator(_label)]
-Names: TypeAlias = Annotated[list[str], BeforeValidator(_listed)]
-Count: TypeAlias = Annotated[int, Field(gt=0, le=10**9, strict=True)]
+type Expression = Annotated[str, BeforeValidator(_expression)]
+type Expressions = Annotated[list[Expression], BeforeValidator(_listed), Field(min_length=1)]
+type ConditionText = Annotated[str, BeforeValidator(_condition)]
+type Range = Annotated[tuple[str, str], BeforeValidator(_pair)]
+type Label = Annotated[str, BeforeValidator(_label)]
+type Names = Annotated[list[str], BeforeValidator(_listed)]
+type Count = Annotated[int, Field(gt=0, le=10**9, strict=True)]
 
 
 class Table(BaseModel):

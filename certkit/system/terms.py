@@ -1,13 +1,10 @@
 """The named quantities of a system file, resolved to graphs."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
-from typing import TypeVar
 
 from certkit import graph
 from certkit.errors import InputError
@@ -20,8 +17,6 @@ from certkit.system.system import CONTROLLER
 from certkit.system.tables import SystemFile
 
 MAX_DIMENSION = 100
-
-_Value = TypeVar("_Value")
 
 
 @contextmanager
@@ -41,7 +36,7 @@ def position(name: str, names: Sequence[str], what: str) -> int:
     return known.index(canonical(name))
 
 
-def by_position(table: Mapping[str, _Value], names: Sequence[str], what: str) -> dict[int, _Value]:
+def by_position[Value](table: Mapping[str, Value], names: Sequence[str], what: str) -> dict[int, Value]:
     entries = {position(name, names, what): value for name, value in table.items()}
     if len(entries) < len(table):
         raise InputError("one name appears in two spellings; keep one")

@@ -1,7 +1,5 @@
 """Splitting an expression, as people type or paste it, into tokens."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from fractions import Fraction

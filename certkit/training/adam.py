@@ -1,7 +1,5 @@
 """Adam on groups of weights, with a state that can be stored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np

@@ -3,8 +3,6 @@
 No ellipsoid may do. The loop crosses the surface by a whole step each time, but creeps along it.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

@@ -1,7 +1,5 @@
 """The conditions of the proof as losses, on the samples where they come closest to failing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """A quick estimate, by sampling, of the region that a regulator's quadratic would prove."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ At each probe either V decreases or the probe lies outside the ellipsoid. Once t
 linear in V's matrix, and so is a smaller trace. A stage takes the matrix with the widest margin on them all.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

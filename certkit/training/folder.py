@@ -4,8 +4,6 @@ A round's files are written to a hidden folder, and count once that is renamed. 
 place, by the next run to claim the folder if this one is killed first.
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import re
@@ -159,7 +157,7 @@ class RunFolder:
             record, found = RunRecord.model_validate_json(state.pop(_RECORD).tobytes()), None
             if _COUNTEREXAMPLE in state:
                 found = StoredCounterexample.model_validate_json(state.pop(_COUNTEREXAMPLE).tobytes())
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise InputError(
                 f"{self.checkpoint} is damaged or from another version; start again with another --out"
             ) from None

@@ -1,7 +1,5 @@
 """The record of a run, and the rules that read it: which round is best, and when to stop."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

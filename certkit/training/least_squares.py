@@ -3,11 +3,8 @@
 On networks of about a thousand weights, a few hundred of these steps do what takes Adam tens of thousands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -25,7 +22,7 @@ _STEP_LENGTHS = (1.0, 0.4, 0.1)
 _LONGEST_STEP = 0.5  # In any one weight. A one-sided loss would accept a leap far past where it ends.
 
 
-Rows: TypeAlias = Mapping[Node, Array]  # For each variable, its value in every row.
+type Rows = Mapping[Node, Array]  # For each variable, its value in every row.
 
 
 class Residual:

@@ -1,11 +1,8 @@
 """The linearisation at the declared equilibrium, its checks, and linear-quadratic regulators."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +19,7 @@ from certkit.training.operating_point import require_operating_point
 
 _RANK_TOLERANCE = 1e-10
 
-Diagonal: TypeAlias = Sequence[float] | None
+type Diagonal = Sequence[float] | None
 
 
 @dataclass(frozen=True)

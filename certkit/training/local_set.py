@@ -1,7 +1,5 @@
 """The local set: an ellipsoid about the equilibrium, from which every certificate is grown."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

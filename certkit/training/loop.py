@@ -1,7 +1,5 @@
 """The CEGAR loop: train, find the level, store the counter-example, and keep the best proved round."""
 
-from __future__ import annotations
-
 import math
 import os
 import time

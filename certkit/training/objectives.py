@@ -1,7 +1,5 @@
 """What training asks of V beyond the conditions of the proof: that its region be large."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar

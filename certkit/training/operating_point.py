@@ -1,7 +1,5 @@
 """Checks that a plant can be held where it says, before any time is spent on training for it."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit import graph

@@ -1,7 +1,5 @@
 """Finds trainers through their entry points, and puts their settings together."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points

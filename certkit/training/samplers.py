@@ -1,7 +1,5 @@
 """Where a certificate is trained: across the box, around a simulated basin, or along a region as it grows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Tells from samples that a round cannot beat the best one, which spares a long proof."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit.claims import hypotheses

@@ -1,7 +1,5 @@
 """The synthesis engine: trains a policy and a certificate until the proof's conditions hold with a margin."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 

@@ -1,7 +1,5 @@
 """Evaluates graphs on torch tensors, so that torch can differentiate them by their weights."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any

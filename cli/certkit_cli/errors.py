@@ -1,7 +1,5 @@
 """Exit statuses, and the one line that a failure prints."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -1,7 +1,5 @@
 """The `certkit` command. A subcommand is imported only when it runs, so that start-up stays quick."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib

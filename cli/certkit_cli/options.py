@@ -1,7 +1,5 @@
 """Options that several commands share. Each is a decorator, named after the parameter that it passes."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """What every command writes to standard output: one JSON object, or labelled rows of plain text."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """`certkit systems`."""
 
-from __future__ import annotations
-
 import click
 
 from certkit_cli import options

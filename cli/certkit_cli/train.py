@@ -1,7 +1,5 @@
 """`certkit train`."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """`certkit verify`."""
 
-from __future__ import annotations
-
 import os
 import time
 from dataclasses import replace

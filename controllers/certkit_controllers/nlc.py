@@ -1,7 +1,5 @@
 """Neural Lyapunov control, after Chang, Roohi and Gao: a linear policy and a network, trained on Eq. 2.16."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar
 

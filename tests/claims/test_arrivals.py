@@ -1,4 +1,4 @@
-"""The trusted steps alone. Through `verify`, a simulation would refute these loops before any was followed."""
+"""The trusted steps alone. Through `verify`, a simulation would refute these loops first."""
 
 from dataclasses import replace
 

@@ -95,11 +95,13 @@ def test_a_tree_of_cells_is_stored_and_searched_like_a_grid(seed):
     tree.ranks[tree.cells] = rng.choice([1, 2, 3, UNPROVED], len(tree.cells), p=[0.6, 0.2, 0.1, 0.1])
     grid = np.zeros((64, 64), np.int64)
     for cell in tree.cells:
-        grid[tuple(map(slice, tree.low[cell].astype(int), tree.high[cell].astype(int)))] = tree.ranks[cell]
+        grid[tuple(map(slice, tree.low[cell].astype(int), tree.high[cell].astype(int), strict=True))] = (
+            tree.ranks[cell]
+        )
     low = rng.integers(-2, 64, (500, 2))
     high, ranks = low + rng.integers(1, 14, (500, 2)), rng.integers(1, 5, 500)
     expected = [
-        bool(a.min() >= 0 and b.max() <= 64 and (grid[tuple(map(slice, a, b))] < rank).all())
+        bool(a.min() >= 0 and b.max() <= 64 and (grid[tuple(map(slice, a, b, strict=True))] < rank).all())
         for a, b, rank in zip(low, high, ranks, strict=True)
     ]
     cuts, stored = tree.preorder()

@@ -1,6 +1,8 @@
 """No solver may answer "unsat" for a formula that has a solution, however extreme its numbers."""
 
 import math
+import os
+import sys
 import time
 from contextlib import closing
 from fractions import Fraction
@@ -37,7 +39,8 @@ WIDTHS = st.sampled_from([0, 1e-15, 1e-3, 1])
 
 @pytest.fixture(scope="module")
 def solvers():
-    dreal, z3 = SolverProcess("certkit.smt.dreal_solver"), SolverProcess("certkit.smt.z3_solver")
+    dreal = SolverProcess("certkit.smt.dreal_solver", os.environ.get("CERTKIT_DREAL_PYTHON", sys.executable))
+    z3 = SolverProcess("certkit.smt.z3_solver")
     with closing(dreal), closing(z3):
         yield {"dreal": dreal, "z3": z3}
 

@@ -1,5 +1,6 @@
 """The binary search and the solver's process, on stand-in solvers that hang, crash and mislead."""
 
+import ast
 import json
 import math
 import os
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,8 +139,8 @@ def test_the_real_dreal_ends_when_its_parent_is_killed():
         Formula({"x": (0.2, 0.7), "y": (0.2, 0.7)}, {}, {}, [case]), 1e-15
     )
     script = (
-        "import json, math, os, sys, threading; from certkit.smt.process import SolverProcess; "
-        "solver = SolverProcess('certkit.smt.dreal_solver'); print(solver.start(math.inf).pid, flush=True); "
+        "import json, math, os, sys, threading; from certkit.smt.dreal_backend import DrealBackend; "
+        "solver = DrealBackend().process(); print(solver.start(math.inf).pid, flush=True); "
         "threading.Timer(1, os.kill, (os.getpid(), 9)).start(); solver.ask(json.loads(sys.argv[1]), math.inf)"
     )
     parent = subprocess.run([sys.executable, "-c", script, json.dumps(request)], capture_output=True)
@@ -154,5 +156,21 @@ def test_the_real_dreal_ends_when_its_parent_is_killed():
 def test_a_missing_dreal_says_how_to_get_it(tmp_path, monkeypatch):
     (tmp_path / "dreal.py").write_text("raise ImportError('libibex.so: cannot open shared object file')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(InputError, match=r"libibex\.so.*`dreal` extra.*IBEX"):
+    with pytest.raises(InputError, match=r"libibex\.so.*CERTKIT_DREAL_PYTHON.*IBEX"):
         DrealBackend()
+    monkeypatch.setenv("CERTKIT_DREAL_PYTHON", str(tmp_path / "absent"))
+    with pytest.raises(InputError, match=r"absent.*CERTKIT_DREAL_PYTHON"):
+        DrealBackend()
+
+
+def test_what_dreals_process_imports_suits_python_3_11():
+    script = (
+        "import sys; sys.modules['dreal'] = sys; before = set(sys.modules); "
+        "import certkit.smt.worker, certkit.smt.dreal_solver; "
+        "print(*(sys.modules[name].__file__ for name in set(sys.modules) - before "
+        "if name.split('.')[0] not in sys.stdlib_module_names), sep='\\n')"
+    )
+    files = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert len(files) == 5
+    for file in files:
+        ast.parse(Path(file).read_text(encoding="utf-8"), feature_version=(3, 11))

@@ -1,7 +1,5 @@
 """Trajectories converge to one equilibrium."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from operator import add, mul
@@ -123,7 +121,7 @@ class ConvergenceTheorem(SetTheorem):
         yield from ()
 
     def _along_directions(self, local: LocalArgument, reach: Balls, moved: Node, on: Condition) -> Condition:
-        """d'Md < 0 wherever d'Pd is from 1 to 2, within the box around d'Pd = 1. Each direction has such a d."""
+        """d'Md < 0 wherever d'Pd is from 1 to 2, in the box around d'Pd = 1. Each direction has such a d."""
         require(not self.time.is_enclosed, "a sampled loop's contraction needs a basis")
         d = variable("direction", self.n)
         square, pushed = dot(d, matmul(local.metric, d)), self.at(moved, along(self.loop.f, self.x, d))

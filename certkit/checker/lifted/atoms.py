@@ -3,8 +3,6 @@
 Its arguments are *quantities*: rows of real coefficients on those. The first quantities are the variables.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

@@ -4,8 +4,6 @@ They hold at each point of the cell that meets the condition's limits. A quantit
 counts as within any range, so its range is used only after all atoms before it are known to be defined.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -4,10 +4,9 @@ Where each of `where` is at most zero and each relation holds, the goal is at mo
 the former, plus multiples of the latter, plus any squares. The multipliers and the squares are guesses.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -42,11 +41,9 @@ class LiftedCover:
         self.name, self.stored = condition.name, cuts.boxes
         outputs = [*(condition.where or [constant(-1.0)]), condition.goal]
         self._atoms = atoms = Atoms(arithmetic, condition.variables, outputs)
-        self._root, self._ball, self._radius = (
-            atoms.cell_of(*box_around(condition.middle, condition.half)),
-            None,
-            0.0,
-        )
+        self._root = atoms.cell_of(*box_around(condition.middle, condition.half))
+        self._ball: Ball | None = None
+        self._radius = 0.0
         size = 1 + atoms.n + len(atoms.kinds)
         self.batch, self.work = int(np.clip(_NUMBERS_A_BATCH // size**2, 1, 8)), _WORK_A_CUBE * size**3
         with np.errstate(all="ignore"), one_blas_thread():
@@ -54,7 +51,11 @@ class LiftedCover:
             if not whole.defined[0, : atoms.before_goal].all():
                 raise TooManyAtomsError
             self._find_ball(whole)
-        self._pivots: Array | None = None
+
+    @cached_property
+    def _pivots(self) -> Array:
+        ends = self._root[:, : self._atoms.n, 0]
+        return self._values_at(np.clip(self._ball.centre if self._ball else ends.mean(0), *ends)[None])[0]
 
     def _find_ball(self, whole: AtomForms) -> None:
         """|rows|^2 is at most itself less a limit."""
@@ -121,13 +122,8 @@ class LiftedCover:
             yield float(np.nan_to_num(bound)), halves
 
     def _products(self, forms: AtomForms) -> tuple[Spans, Spans, np.ndarray, np.ndarray, np.ndarray]:
-        """Their two sides and owners, the goal first; and for each owner, whether it is exact, and its blame."""
+        """Their sides and owners, the goal first; and whether each owner is exact, and what it blames."""
         atoms, basis = self._atoms, forms.basis
-        if self._pivots is None:
-            ends = self._root[:, : atoms.n, 0]
-            self._pivots = self._values_at(
-                np.clip(self._ball.centre if self._ball else ends.mean(0), *ends)[None]
-            )[0]
         *limits, goal = ((u @ basis, v @ basis) for u, v in atoms.outputs)
         products = [goal, *((-u, v) for u, v in limits)]
         owners = [np.full(u.middle.shape[1], k) for k, (u, _) in enumerate(products)]

@@ -4,8 +4,6 @@ A *form* is [cell, row, entry of e], for a point e with e[0] = 1 and the rest in
 value that is the product of e with some member of its spans.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -34,7 +32,7 @@ class Ranged(NamedTuple):
 
 
 class Relation(NamedTuple):
-    """The sum of these products is at least zero, or with `is_exact` is zero. `blames` is an argument's place."""
+    """These products sum to zero or more, or with `is_exact` to zero. `blames` is an argument's place."""
 
     products: list[tuple[Spans, Spans]]
     blames: int | None = None

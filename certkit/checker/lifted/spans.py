@@ -1,7 +1,5 @@
 """Arrays of real numbers, each within a radius of a middle, in either arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads a stored lifted tree into its leaves. Whatever it says, each cut has both its parts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -30,7 +28,7 @@ def read(subdivision: Subdivision, name: str) -> np.ndarray:
 def leaves(
     stored: Subdivision, root: Array, values_at: Callable[[Array], Array], name: str
 ) -> Iterator[Array]:
-    """The k-th cell that is cut has the parts 2k + 1 and 2k + 2. A cut that matches no quantity is left out."""
+    """The k-th cut cell has the parts 2k + 1 and 2k + 2. A cut that matches no quantity is left out."""
     cuts = read(stored, name)
     parents, ends = np.flatnonzero(cuts["quantity"] >= 0), np.flatnonzero(cuts["quantity"] < 0)
     own, slopes, offsets = _matches(stored, root, values_at, name) if len(parents) else np.zeros((3, 0))
@@ -57,7 +55,7 @@ def leaves(
 def _matches(
     stored: Subdivision, root: Array, values_at: Callable[[Array], Array], name: str
 ) -> tuple[np.ndarray, ...]:
-    """For each stored quantity: one of ours, or -1, and the line that gives its values from the stored ones."""
+    """For each stored quantity: one of ours, or -1, and the line from the stored values to its own."""
     assert stored.quantities is not None
     points, values = stored.quantities.points, stored.quantities.values
     fits = len({*map(len, points)}) == 1 and {*map(len, values)} == {len(points)}

@@ -1,7 +1,5 @@
 """The exact flow under a held input, by Taylor's theorem with its remainder as a mean over the way."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction

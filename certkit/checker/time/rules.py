@@ -1,7 +1,5 @@
 """What the theorem needs to know of a time model. `f` is the derivative of `x`, or the next state."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

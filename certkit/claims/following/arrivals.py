@@ -1,7 +1,5 @@
 """The record of which starts have been followed to their end. Nothing arrives that is not in it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

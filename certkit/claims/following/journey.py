@@ -1,7 +1,5 @@
 """A closed loop as a course along which boxes are followed, as in docs/theorem.md."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property

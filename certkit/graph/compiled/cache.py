@@ -1,7 +1,5 @@
 """numba's cache of machine code, made harmless: what is damaged is compiled again, and saving may fail."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress

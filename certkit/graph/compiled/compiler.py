@@ -1,10 +1,8 @@
 """How kernels are compiled and cached. No fast-math flag is ever set: the error bounds assume IEEE."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
@@ -12,8 +10,6 @@ from numba.core import event
 from certkit.errors import InputError
 from certkit.graph.compiled.cache import KernelCache
 from certkit.source import PACKAGE, digest_of
-
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Only what ends up in machine code, so that no other edit costs a compilation.
 _COMPILED_MODULES = {
@@ -28,12 +24,12 @@ _KERNEL_DIGEST = digest_of(
 _njit: Any = numba.njit  # Its annotations leave out the options that save compiling unused wrappers.
 
 
-def kernel(function: Kernel) -> Kernel:
+def kernel[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """A function that only other kernels call."""
     return _njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-def entry_point(function: Kernel) -> Kernel:
+def entry_point[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """A kernel that Python calls, without the GIL. It is cached on disk wherever numba finds room."""
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return cast(Kernel, _refuse)

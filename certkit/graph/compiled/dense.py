@@ -1,7 +1,5 @@
 """Matrix products over slots, in blocks of four rows that stay in registers."""
 
-from __future__ import annotations
-
 from certkit.graph.compiled.compiler import kernel
 from certkit.graph.compiled.lanes import Pointer, Vec, Vecs, fma, offset, splat
 

@@ -4,8 +4,6 @@ Each is within VALUE_ERROR, relatively, plus TINY. exp and tanh use the polynomi
 C library, whose errors are a few ulps at most. The tests hold them all against Arb.
 """
 
-from __future__ import annotations
-
 import math
 
 from certkit.float_mode import standard_floats

@@ -1,7 +1,5 @@
 """Fast floating-point evaluation and iteration of graphs, for sampling and simulation."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

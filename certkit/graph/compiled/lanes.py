@@ -4,11 +4,9 @@ Every operation is plain IEEE arithmetic in each lane. Nothing is reordered or f
 with NaN is false.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -25,10 +23,10 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 LANES = 8 if "+avx512f" in _FEATURES else 4
 
 # For annotations only: numba infers the real types.
-Vec: TypeAlias = Any
-Mask: TypeAlias = Any
-Vecs: TypeAlias = Any
-Pointer: TypeAlias = Any
+type Vec = Any
+type Mask = Any
+type Vecs = Any
+type Pointer = Any
 
 # Callers leave out an intrinsic's first argument, which numba's own annotations do not say.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic

@@ -1,7 +1,5 @@
 """Runs a program on points, in floating point. Nothing that is proved rests on this."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

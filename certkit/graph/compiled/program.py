@@ -4,8 +4,6 @@ Each scalar lives in a numbered slot. An instruction writes consecutive slots an
 lists, so `take` and `concat` cost nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache

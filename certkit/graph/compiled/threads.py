@@ -1,7 +1,5 @@
 """Runs kernels on every core. Idle threads sleep, so a busy neighbour costs only its share of the time."""
 
-from __future__ import annotations
-
 import math
 import os
 import time
@@ -11,7 +9,6 @@ from functools import cache
 
 from certkit.errors import InputError
 from certkit.float_mode import standard_floats
-from certkit.runner import Answer, Task
 
 
 def thread_count() -> int:
@@ -29,7 +26,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="certkit")
 
 
-def run_all(function: Callable[[Task], Answer], tasks: Sequence[Task]) -> list[Answer]:
+def run_all[Task, Answer](function: Callable[[Task], Answer], tasks: Sequence[Task]) -> list[Answer]:
     """The answers, in the order of the tasks. Each is worked out in the standard floating-point mode."""
     threads, function = thread_count(), standard_floats(function)
     if threads == 1 or len(tasks) <= 1:
@@ -37,7 +34,7 @@ def run_all(function: Callable[[Task], Answer], tasks: Sequence[Task]) -> list[A
     return list(_pool(threads, os.getpid()).map(function, tasks))
 
 
-def run_each(
+def run_each[Task, Answer](
     function: Callable[[Task], Answer], tasks: Sequence[Task], deadline: float = math.inf
 ) -> list[Answer] | None:
     """`run_all` as a `Runner`."""

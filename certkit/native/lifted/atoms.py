@@ -1,7 +1,5 @@
 """What is known of each kind of atom, given the ranges of its quantities."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

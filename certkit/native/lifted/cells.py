@@ -4,8 +4,6 @@ Each input and atom has an entry of e, defined so that its form is exact. What i
 of the query's set that lies in the cell. A point at which a quantity is undefined counts as within its range.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ Arrays are indexed [cell, row], and then by the entries of e. Anything undefined
 is every bound that rests on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A lifted query at one level, and one task's worth of its cells, here or on a cluster."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -133,7 +131,7 @@ class LiftedJob:
         cuts, values = np.full(count, SHOWN), np.zeros(count)
         if self._sphere and self._sphere.radius < 0:
             return CellReport(cuts, values, None, math.inf)
-        cells = LiftedCells(self.lifting, *ends, self._sphere)
+        cells = LiftedCells(self.lifting, ends[0], ends[1], self._sphere)
         defined, goal = cells.defined.all(axis=1), tuple(map(cells.forms, self.lifting.outputs[GOAL]))
         is_open = ~cells.is_empty
         if goal[0].size.shape[1] == 1:
@@ -141,7 +139,7 @@ class LiftedJob:
         if not is_open.any():
             return CellReport(cuts, values, None, math.inf)
         system, points, stuck = self._inequalities(cells, goal), [], None
-        for k in np.flatnonzero(is_open):
+        for k in np.flatnonzero(is_open).tolist():
             if defined[k]:
                 bound, guess = self._bound(system, k)
                 if bound < 0:

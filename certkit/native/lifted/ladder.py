@@ -4,8 +4,6 @@ A cell's bound holds for one level only, and the work grows fast with the level.
 first, and cost little beside the last. Which cells form a task never depends on the number of threads.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import math
@@ -200,7 +198,7 @@ class _Climb:
 
 
 def _cells(root: Array, cuts: np.ndarray, places: np.ndarray) -> tuple[Array, int]:
-    """At these places of a tree, and their depth. The k-th cell that is cut has the parts 2k + 1 and 2k + 2."""
+    """At these places of a tree, and their depth. The k-th cut cell has the parts 2k + 1 and 2k + 2."""
     cells, parents, depth = np.repeat(root, len(places), axis=1), np.flatnonzero(cuts["quantity"] >= 0), 0
     while len(rows := np.flatnonzero(places)):
         numbers, is_upper = np.divmod(places[rows] - 1, 2)

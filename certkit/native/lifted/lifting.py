@@ -4,8 +4,6 @@ An atom is a function of one *quantity*, or the product of two, and a quantity i
 earlier atoms. A product that no quantity reads is no atom: it stays a term of the quadratics.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """The numbers on which an enclosure of a loop rests. A search guesses them, and queries confirm them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from fractions import Fraction
 

@@ -1,7 +1,5 @@
 """The differential equation itself, with a controller that acts at every instant."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

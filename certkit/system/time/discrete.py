@@ -1,7 +1,5 @@
 """What all time models that go from sample to sample have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 

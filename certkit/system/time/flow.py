@@ -1,7 +1,5 @@
 """Encloses the exact flow of a differential equation over one sample, as in docs/theorem.md."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

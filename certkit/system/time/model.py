@@ -1,7 +1,5 @@
 """What a time model must answer. Only its subclasses know whether time is continuous."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What passes between a closed loop and its time model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from certkit.graph import Node

@@ -1,7 +1,5 @@
 """The exact flow of the differential equation, with the input held from each sample to the next."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The Lyapunov actor-critic of Wang and Fazlyab, alone or in the thesis's dual policy."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar
 

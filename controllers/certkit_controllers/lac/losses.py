@@ -1,7 +1,5 @@
 """The five losses of the thesis's Eq. 2.18 to 2.24, after Wang and Fazlyab."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from torch import Tensor

@@ -1,7 +1,5 @@
 """The settings of the thesis's actor-critic."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from pydantic import Field

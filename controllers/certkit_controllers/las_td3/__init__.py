@@ -1,7 +1,5 @@
 """LAS-TD3 (Zoboli and Dibangoye): TD3 blended with a discounted discrete LQR, in policy and critic."""
 
-from __future__ import annotations
-
 from pydantic import Field, PositiveFloat
 
 from certkit.certificate import quadratic

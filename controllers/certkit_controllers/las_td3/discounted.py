@@ -1,7 +1,5 @@
 """The discounted LQR of a plant that is stepped as in simulation, and its quadratic action value."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

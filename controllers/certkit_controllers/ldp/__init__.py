@@ -1,7 +1,5 @@
 """The Lyapunov dual-policy controller: an LQR near the equilibrium, blended into networks further out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar
 

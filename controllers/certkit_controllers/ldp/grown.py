@@ -1,7 +1,5 @@
 """The default LDP for plants with many states: the policy starts as the best LQR, and its region is grown."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit import graph

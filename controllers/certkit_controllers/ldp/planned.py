@@ -1,7 +1,5 @@
 """The default LDP: the actor imitates a plan, while it and V are refined until the proof holds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 

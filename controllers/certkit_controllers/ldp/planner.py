@@ -4,8 +4,6 @@ The value is Kruzhkov's transform exp(-cost / scale), which is 1 at the equilibr
 helps: the complement of a Zubov function, for the best policy instead of a given one.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass

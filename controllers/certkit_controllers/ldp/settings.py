@@ -1,7 +1,5 @@
 """The settings of the dual policy, and which of them each algorithm reads."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """The linear-quadratic regulator, clipped, with its own value function as the certificate."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 

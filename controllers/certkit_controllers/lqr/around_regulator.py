@@ -1,7 +1,5 @@
 """A trainer that chooses an LQR, and hands a policy that starts from it to the synthesis engine."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial

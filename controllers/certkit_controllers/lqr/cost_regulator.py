@@ -1,7 +1,5 @@
 """The LQR that is best for a system's own `[cost]`, near the equilibrium."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Chooses the local regulator of a dual policy from the plant alone."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Searches the LQR's weights for the largest ellipsoid."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from certkit.errors import InputError

@@ -1,7 +1,5 @@
 """Figures 4.1 to 4.6, and the course of training in the ablations. All are drawn from samples."""
 
-from __future__ import annotations
-
 import io
 from dataclasses import dataclass
 from typing import Any

@@ -1,10 +1,7 @@
 """The thesis's findings, each held against this run's numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
 
 from certkit.evaluation.statistics import SIGNIFICANCE
 from certkit.evaluation.wording import p_value, percentage
@@ -13,7 +10,7 @@ from certkit_controllers.reproduction.plan import BETA, dual_name
 from certkit_controllers.reproduction.results import Results, area
 from certkit_controllers.reproduction.tables import ReportTable
 
-Finding: TypeAlias = tuple[str, bool, str]  # What the thesis finds, whether it holds here, and the evidence.
+type Finding = tuple[str, bool, str]  # What the thesis finds, whether it holds here, and the evidence.
 
 
 def findings(results: Results) -> ReportTable:

@@ -1,7 +1,5 @@
 """A reproduction's folder: its budget, a folder for each finished job, and the report."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

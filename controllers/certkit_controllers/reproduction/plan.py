@@ -1,7 +1,5 @@
 """The jobs of a reproduction. Each trains one controller and evaluates it, and is plain data."""
 
-from __future__ import annotations
-
 import hashlib
 from importlib.metadata import version
 from typing import Any

@@ -1,7 +1,5 @@
 """The one function through which jobs run: on this machine's cores, or on a Dask cluster."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import signal
@@ -9,18 +7,15 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from certkit.graph.compiled.threads import thread_count
 from certkit.runner import cluster
 
-Task = TypeVar("Task")
-Answer = TypeVar("Answer")
 
-
-def as_they_finish(
+def as_they_finish[Task, Answer](
     function: Callable[[Task], Answer], tasks: Sequence[Task], scheduler: str | None = None
-) -> Generator[tuple[int, Answer], None, None]:
+) -> Generator[tuple[int, Answer]]:
     """Each task's index and answer. Closing the iterator abandons the tasks that are left."""
     workers = min(thread_count(), len(tasks))
     if workers == 0 or (workers == 1 and scheduler is None):
@@ -63,7 +58,7 @@ def _on_cluster(address: str, count: int) -> Iterator[Callable[..., Future[Any]]
     """A runner answers only when all its tasks are done, so a thread waits on each task alone."""
     with ThreadPoolExecutor(count) as threads, cluster(address) as runner:
 
-        def wait_for(function: Callable[[Task], Answer], task: Task) -> Answer:
+        def wait_for[Task, Answer](function: Callable[[Task], Answer], task: Task) -> Answer:
             answers = runner(function, [task])
             assert answers is not None
             return answers[0]

@@ -1,7 +1,5 @@
 """The report: one HTML page that needs no other file, and its tables, figures and runs on their own."""
 
-from __future__ import annotations
-
 import base64
 from importlib.metadata import version
 from importlib.resources import files

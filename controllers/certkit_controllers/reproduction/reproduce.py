@@ -1,7 +1,5 @@
 """Runs the jobs that a folder still lacks, and writes the report."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The finished jobs of a reproduction, as the report reads them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The report's tables, as text in cells, from which both HTML and Markdown are written."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The numbers that the thesis prints: its Tables 4.1 and 4.2, and the levels of its section 4.1."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

@@ -1,7 +1,5 @@
 """Does one job. Nothing but plain data goes in or comes out, so it may run on any machine."""
 
-from __future__ import annotations
-
 import tempfile
 import time
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """TD3 from Stable-Baselines3: a model-free baseline. It makes no certificate."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 

@@ -1,10 +1,8 @@
 """Stable-Baselines3's TD3 on a system, with graphs after its actor and its critics for LAS-TD3's blends."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -31,7 +29,7 @@ except ImportError as error:
 if TYPE_CHECKING:
     from certkit_controllers.td3 import Td3Settings
 
-Wrapper: TypeAlias = Callable[[Node], Node]
+type Wrapper = Callable[[Node], Node]
 
 _UPDATES_A_STEP = 8  # Plants run side by side, which spreads the cost of asking the actor.
 _UPDATES_A_REPORT = 200

@@ -1,7 +1,5 @@
 """Stable-Baselines3's actor and critics, reading scaled states and followed by graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
