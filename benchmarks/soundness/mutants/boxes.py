@@ -1,22 +1,12 @@
-"""Ways to break the verifier and the checker, each with the tests that have to notice."""
+"""Ways to break proofs on boxes, and the claims that rest on them."""
 
-from typing import NamedTuple
+from soundness.mutants.mutant import Mutant
 
 ARB, CAMPAIGN = "native/test_enclosures.py", "claims/test_campaign.py"
 TRAPS, DISCRETE = "claims/test_traps.py", "claims/test_traps_discrete.py"
 FIGURES, STATED = "claims/test_proved_figures.py", "claims/test_statement.py"
 MODE, SAVED, CLUSTER = "test_float_mode.py", "native/test_checkpoints.py", "test_runner.py"
 REFUTATION, WRITTEN = "search/test_refutation.py", "system/test_takes_effect.py"
-
-
-class Mutant(NamedTuple):
-    """`old` must occur exactly once in `path`. `tests` is the file that has to notice."""
-
-    name: str
-    tests: str
-    path: str
-    old: str
-    new: str
 
 
 # fmt: off

@@ -1,0 +1,56 @@
+"""Ways to break the lifted bound, in the verifier and in the checker, and what rests on it."""
+
+from soundness.mutants.mutant import Mutant
+
+BOUND, WHOLE, SHARES = "native/test_lifted.py", "claims/test_many_states.py", "test_cube_shares.py"
+
+# fmt: off
+MUTANTS = [Mutant(f"lifted: {name}", tests, f"{path}.py", *edit) for name, tests, path, *edit in [
+    ("no rounding in a form", BOUND, "native/lifted/forms", "2 * steps * UNIT * size + TINY", "0 * size"),
+    ("no rounding in the bound", BOUND, "native/lifted/forms",
+     "product_errors(weighted, right).sum(axis=1) + 2 * count * UNIT * size", "0 * size"),
+    ("no cross terms", BOUND, "native/lifted/forms", "np.triu(matrix + matrix.mT, 1)", "0 * matrix"),
+    ("squares are subtracted", BOUND, "native/lifted/forms", "+ factor @ factor.mT", "- factor @ factor.mT"),
+    ("a product is its tangent", BOUND, "native/lifted/atoms",
+     "a.half * b.half + TINY", "0.5 * a.half * b.half"),
+    ("a square's range", BOUND, "native/lifted/atoms", "np.clip(0.0, a.low, a.high))", "a.low)"),
+    ("a ramp has no kink", BOUND, "native/lifted/atoms", "np.clip(kink, a.low, a.high)", "a.low"),
+    ("a clip is a ReLU", BOUND, "native/lifted/atoms", "is_equation=ceiling == math.inf", "is_equation=True"),
+    ("no remainder on a curve", BOUND, "native/lifted/atoms", "level).widened(remainder)", "level)"),
+    ("sectors look one way", BOUND, "native/lifted/atoms",
+     "means[1].max(axis=(0, -1))", "means[1, 0].max(-1)"),
+    ("the ball is too small", BOUND, "native/lifted/cells", "* radius) * UP", "* radius) * 0.9"),
+    ("undefined atoms count", BOUND, "native/lifted/cells", "self.defined[:, atoms] = defined", "pass"),
+    ("decimals are doubles", BOUND, "native/lifted/lifting",
+     "nearest, 2 * UNIT * np.abs(nearest) + TINY", "nearest, 0 * nearest"),
+    ("a band may have a pole", BOUND, "native/lifted/ladder", "_job(query, query.upper).has_set", "True"),
+    ("a stuck cell is done", BOUND, "native/lifted/job", "STUCK if cut < 0 else cut", "cut"),
+    ("no contraction", WHOLE, "claims/asymptotic", "+ 2 * local.rate * square", "- 9 * square"),
+    ("the rate is free", WHOLE, "claims/asymptotic", "2 * local.rate * square", "0 * square"),
+    ("no caps off a volume", WHOLE, "ellipsoid_volume", "(1 - caps - _SLACK)", "(1 - 0 * caps)"),
+    ("any ellipsoid is around", WHOLE, "ellipsoid_volume", "goal=square - bound", "goal=0 * square - bound"),
+    ("a share loses nothing", SHARES, "cube_shares", "room) - lost)", "room))"),
+    ("checker: no rounding", BOUND, "checker/lifted/spans", "(steps * self.arithmetic.unit)", "0"),
+    ("checker: no cross terms", BOUND, "checker/lifted/cells", "[squares, across]", "[squares, 0 * across]"),
+    ("checker: the ball is too small", BOUND, "checker/lifted/cells",
+     "* self._radius)", "* (0.9 * self._radius))"),
+    ("checker: undefined atoms count", BOUND, "checker/lifted/cells",
+     "        return defined", "        return True"),
+    ("checker: a product is its tangent", BOUND, "checker/lifted/relations",
+     "(p - p0) * (q - q0),", "(p - p0) * (q - q0) * 0.5,"),
+    ("checker: a ramp has no top", BOUND, "checker/lifted/relations",
+     "is_exact=self._top == np.inf", "is_exact=True"),
+    ("checker: a curve is a line", BOUND, "checker/lifted/relations", " + terms[2] * t.of(0.0, 1.0)", ""),
+    ("checker: chords look one way", BOUND, "checker/lifted/relations",
+     "means[1].max((0, -1))", "means[1, 0].max(-1)"),
+    ("checker: a gap between the parts", BOUND, "checker/lifted/cover",
+     "halves[1, quantity, 0] = halves[0, quantity, 1] = value",
+     "halves[1, quantity] = value\n            halves[0, quantity] = value - 1e-3"),
+    ("checker: a tree may have a hole", WHOLE, "checker/lifted/tree",
+     "require(not waiting[-1],", "require(True,"),
+    ("checker: both parts are the lower", WHOLE, "checker/lifted/tree",
+     "is_upper == (slopes[k] > 0)", "k < 0"),
+    ("checker: the rate is free", WHOLE, "checker/claims/convergence", "2 * (constant(local.rate) * square)",
+     "0 * square"),
+]]
+# fmt: on
