@@ -141,7 +141,11 @@ class CurveAtom(Atom):
     def __init__(self, op: str, exponent: Fraction | None) -> None:
         a = graph.variable("argument", 1)
         value = graph.Node(op, (a,), 1, exponent)
-        self._value, self._slope = lower([a], [a, value]), lower([a], [graph.gradient(value, a)])
+        slope = graph.gradient(value, a)
+        if op == "abs_power" and value.data <= 1:
+            # A length is defined at zero, but its slope has a pole or a jump, which no enclosure expects.
+            slope += 0 * graph.sign(a)
+        self._value, self._slope = lower([a], [a, value]), lower([a], [slope])
 
     @staticmethod
     def _enclosures(program: Program, low: Array, high: Array) -> Array:
