@@ -25,6 +25,7 @@ _SLACK = 1e-6  # It covers the rounding of shares, and of the special functions.
 _CELLS, _LEAST_SECONDS = 100, 1.0
 _WIDER = (1 + 1e-7, 1.2, 2.0, 4.0, 16.0)  # Than V's curvature suggests, for the ellipsoid around the set.
 _SAMPLED_ENTRIES = 2_000_000
+_MOST_LOGARITHM = 700  # Of a double, with room to spare.
 _SHRINKAGES = np.geomspace(1e-3, 1, 2000)
 
 
@@ -43,11 +44,11 @@ def measure_between_ellipsoids(
         )
         if not (is_lifted(around) and height > 0 and ellipsoid.is_positive_definite(metric)):
             return None
-    backend, square = NativeBackend(), graph.quadratic_form(metric, loop.x - centre)
+    square = graph.quadratic_form(metric, loop.x - centre)
     outer, extent = math.inf, domain.box.outer[: loop.n]
     for bound in np.multiply(_WIDER, height).tolist():
         query = replace(around, goal=square - bound, most_cells=_CELLS, cases=())
-        if backend.search(query, query.upper, 0.0, _clock()).level >= query.upper:
+        if _level_of(query, query.upper, 0.0) >= query.upper:
             reach, outer = ellipsoid.half_widths(metric, math.sqrt(bound) * (1 + _SLACK)), bound
             ends = np.nextafter([centre - reach, centre + reach], [[-np.inf], [np.inf]])
             extent = np.clip(ends, *extent.T).T
@@ -56,7 +57,7 @@ def measure_between_ellipsoids(
     box = Box(domain.box.outer[:shown], domain.box.inner[:shown])
     square, top = graph.quadratic_form(metric, y - centre), height / _WIDER[0]
     within = Query("volume", (y,), box, v - loop.below(level), square, upper=top, most_cells=_CELLS)
-    inner = backend.search(within, _SLACK * top, _SLACK * top, _clock()).level
+    inner = _level_of(within, _SLACK * top, _SLACK * top)
     with until(math.inf):
         lower = _least_volume(metric, inner, box.inner - centre[:, None]) if inner > 0 else 0.0
         rng, count = np.random.default_rng(0), _SAMPLED_ENTRIES // shown
@@ -69,15 +70,28 @@ def measure_between_ellipsoids(
     return Volume(max(lower, share * whole), lower), frozen(extent)
 
 
-def _clock() -> Clock:
+def _level_of(query: Query, floor: float, gap: float) -> float:
     """One cell is enough for a quadratic V, so there is time for that even after the deadline."""
-    return Clock(max(deadline(), time.monotonic() + _LEAST_SECONDS))
+    clock = Clock(max(deadline(), time.monotonic() + _LEAST_SECONDS))
+    with until(math.inf):  # The search keeps to its clock, but lifting the query would raise at the deadline.
+        return NativeBackend().search(query, floor, gap, clock).level
 
 
 def _volume(metric: Matrix, square: float) -> float:
+    return math.exp(min(_log_volume(metric, square), _MOST_LOGARITHM))
+
+
+def _log_volume(metric: Matrix, square: float) -> float:
     n = len(metric)
     logarithm = n / 2 * math.log(math.pi * square) - math.lgamma(n / 2 + 1)
-    return math.exp(min(logarithm - ellipsoid.log_determinant(metric) / 2, 700))
+    return logarithm - ellipsoid.log_determinant(metric) / 2
+
+
+def _best_part(logarithm: float, n: int, shares: Array) -> float:
+    """Of a body's shrunken copies, of which these shares count. The body's own volume may overflow."""
+    with np.errstate(divide="ignore"):
+        best = logarithm + float((n * np.log(_SHRINKAGES) + np.log(np.fmax(shares, 0))).max())
+    return math.exp(min(best, _MOST_LOGARITHM)) if best > -_MOST_LOGARITHM else 0.0
 
 
 def _least_volume(metric: Matrix, square: float, box: Array) -> float:
@@ -90,7 +104,7 @@ def _least_volume(metric: Matrix, square: float, box: Array) -> float:
     # A smaller ellipsoid, less the caps that the faces cut off.
     reach = ellipsoid.half_widths(metric, math.sqrt(square))[:, None] * _SHRINKAGES[:, None, None]
     caps = 0.5 * betainc((n + 1) / 2, 0.5, np.maximum(1 - np.square(box / reach), 0)).sum(axis=(1, 2))
-    of_ellipsoid = _volume(metric, square) * float((_SHRINKAGES**n * (1 - caps - _SLACK)).max())
+    of_ellipsoid = _best_part(_log_volume(metric, square), n, 1 - caps - _SLACK)
     # A smaller box, less what Cantelli's inequality allows beyond the ellipsoid.
     middle, half = box.mean(axis=1), 0.5 * np.ptp(box, axis=1)
     scaled, slopes = matrix * np.outer(half, half), 2 * half * (matrix @ middle)
@@ -102,5 +116,5 @@ def _least_volume(metric: Matrix, square: float, box: Array) -> float:
     limits = square / _SHRINKAGES**2 - _SLACK * size
     room = np.maximum(limits - at_middle - diagonal.sum() / 3, 0)
     shares = np.where(limits >= size, 1.0, room**2 / (room**2 + variance))
-    of_box = float(np.prod(2 * half) * (_SHRINKAGES**n * shares).max())
-    return (1 - _SLACK) * max(of_ellipsoid, of_box, 0.0)
+    of_box = _best_part(float(np.log(2 * half).sum()), n, shares)
+    return (1 - _SLACK) * max(of_ellipsoid, of_box)
