@@ -82,7 +82,12 @@ class AtomForms:
         slabs = self.ranged(flat := np.flatnonzero(self.atoms.known_at == 0))
         scales = np.diagonal(self.basis.doubles, axis1=1, axis2=2)[:, None, 1 : n + 1]
         directions, rows = np.nan_to_num(form.doubles[..., 1 : n + 1] / scales), self.atoms.quantities.doubles
-        mix, along = self._ball.multipliers(self._radius, directions, rows[flat, : n + 1], *slabs[1:3])
+        guesses = self._ball.multipliers(self._radius, directions, rows[flat, : n + 1], *slabs[1:3])
+        # In any other shape, they could mix the forms of different cells.
+        mix, along = (
+            np.broadcast_to(np.asarray(each, float), (*plain.shape, count))
+            for each, count in zip(guesses, (len(flat), len(self._ball.rows)), strict=True)
+        )
         rest = (
             form
             - form.of(mix) @ slabs.form

@@ -173,9 +173,8 @@ def _bound(left: Spans, right: Spans, owners: np.ndarray, is_exact: np.ndarray) 
     doubts = [side.radius.astype(float).sum(1) for side in (left, right)]
     errors = np.bincount(owners, doubts[0] * np.abs(v).sum(1) + doubts[1] * np.abs(u).sum(1))
     guess = guess_multipliers(u, v, owners, errors, is_exact)
-    weights = np.where(
-        owners == 0, 1.0, np.where(is_exact, guess.multipliers, abs(guess.multipliers))[owners]
-    )
+    multipliers = np.asarray(guess.multipliers, float)
+    weights = np.where(owners == 0, 1.0, np.where(is_exact, multipliers, abs(multipliers))[owners])
     used, squares = np.flatnonzero(weights), left.of(guess.factor.T)
     return float(
         sum_bound(joined([left[used] * weights[used, None], squares], 0), joined([right[used], squares], 0))

@@ -74,7 +74,12 @@ class LiftedCells:
         low, high, slabs = self.low[:, affine], self.high[:, affine], self.lifting.quantities.pick(affine)
         half = np.diagonal(self.basis.terms, axis1=1, axis2=2)[:, None, 1 : n + 1]
         directions = np.nan_to_num(forms.terms[..., 1 : n + 1] / half)
-        on_slabs, on_ball = ball.multipliers(radius, directions, slabs.middle[:, : n + 1], low, high)
+        guesses = ball.multipliers(radius, directions, slabs.middle[:, : n + 1], low, high)
+        # In any other shape, they could mix the forms of different cells.
+        on_slabs, on_ball = (
+            np.broadcast_to(np.asarray(each, float), (*forms.size.shape, count))
+            for each, count in zip(guesses, (len(affine), len(ball.rows)), strict=True)
+        )
         rest = forms - self.forms(slabs).combined(on_slabs)
         rest -= self.basis[: n + 1].combined(ball.rows).combined(on_ball)
         parts = on_slabs * np.where(on_slabs > 0, high[:, None], np.where(on_slabs == 0, 0.0, low[:, None]))

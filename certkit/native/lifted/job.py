@@ -107,6 +107,7 @@ class LiftedJob:
         for left, right in reversed(list(self._limit_terms(whole))):
             matrix, inputs = -(left.terms.mT @ right.terms)[0], basis.terms[0, 1 : n + 1]
             ball = Ball(matrix[: n + 1, : n + 1], inputs[:, 0], np.diagonal(inputs[:, 1:]))
+            ball.rows = np.asarray(ball.rows, float)
             if len(ball.rows) and not (matrix[n + 1 :].any() or matrix[:, n + 1 :].any()):
                 rows = basis[: n + 1].combined(ball.rows)
                 left, right = Forms.joined([left, rows]), Forms.joined([right, rows])
@@ -151,8 +152,9 @@ class LiftedJob:
                 blame = np.bincount(self.lifting.first, ~cells.defined[k], ends.shape[2])
             widths = np.diff(cells.ends[:, k, 1:], axis=0)[0]
             cut, values[k] = self._lineage.cut(blame, cells.low[k], cells.high[k], widths, self._anchor)
-            cuts[k] = STUCK if cut < 0 else cut
-            stuck = cells.ends[:, k, 1 : n + 1].mean(axis=0) if cut < 0 else stuck
+            # A guess that names no quantity could wrap round to SHOWN as it is stored.
+            cuts[k] = cut if 0 <= cut < ends.shape[2] else STUCK
+            stuck = cells.ends[:, k, 1 : n + 1].mean(axis=0) if cuts[k] == STUCK else stuck
         suspect, band = self._lowest_failure(np.vstack(points)) if points else (None, math.inf)
         return CellReport(cuts, values, stuck if suspect is None else suspect, band)
 
@@ -191,11 +193,13 @@ class LiftedJob:
         left, right, owners = system.left.of_cells([k]), system.right.of_cells([k]), system.owners
         errors = np.bincount(owners, product_errors(left, right)[0])
         guess = guess_multipliers(left.terms[0], right.terms[0], owners, errors, system.is_equation)
-        multipliers = np.where(system.is_equation, guess.multipliers, np.maximum(guess.multipliers, 0))
+        # The bound's rounding errors are those of doubles. A whole number's square could even be negative.
+        multipliers, factor = (np.asarray(each, float) for each in (guess.multipliers, guess.factor))
+        multipliers = np.where(system.is_equation, multipliers, np.maximum(multipliers, 0))
         multipliers[0] = 1.0
         used = np.flatnonzero(multipliers[owners])
         weights = multipliers[owners[used]]
-        bound = highest_sum(left[used], right[used], weights[None], guess.factor[None])[0]
+        bound = highest_sum(left[used], right[used], weights[None], factor[None])[0]
         return bound, guess
 
     def _outputs_at(self, points: Array) -> list[Array]:
