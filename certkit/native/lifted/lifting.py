@@ -172,7 +172,8 @@ class _Lifter:
             return _stacked(args)
         if node.op == "matmul":
             matrix, (middle, doubt) = as_matrix(node, node.args[0].data), args[0]
-            doubt = np.abs(matrix) @ (doubt + 2 * len(middle) * UNIT * np.abs(middle))
+            # The products come first, or a huge weight could meet a rounding error that has underflowed.
+            doubt = np.abs(matrix) @ doubt + 2 * len(middle) * UNIT * (np.abs(matrix) @ np.abs(middle))
             return Rows(matrix @ middle, doubt * UP + TINY * ((matrix != 0) @ args[0].reads))
         if node.op == "tight" or OPERATORS[node.op].expansion:
             return args[0]
