@@ -50,7 +50,14 @@ class Atoms:
             before_goal = len(self._found)
             for node in (node for node in topological(part) if node not in rows and not node.is_constant):
                 check_time()
-                rows[node] = self._rows(node, [rows[arg] for arg in balls.operands(node)])
+                args = [rows[arg] for arg in balls.operands(node)]
+                # Before they are made: one node's rows, or the matrix of a scatter, can exhaust memory.
+                widths = [
+                    max(arg.middle.shape) if node.op == "scatter" else arg.middle.shape[1] for arg in args
+                ]
+                if held + node.size * max(widths, default=0) > _MOST_NUMBERS:
+                    raise TooManyAtomsError
+                rows[node] = self._rows(node, args)
                 if (held := held + rows[node].middle.size) > _MOST_NUMBERS:
                     raise TooManyAtomsError
         self._finish([rows[each] for each in outputs], before_goal)
