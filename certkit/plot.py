@@ -3,6 +3,8 @@
 Everything is drawn from samples, with uncertain quantities at their nominal values.
 """
 
+from __future__ import annotations
+
 import io
 import itertools
 import math

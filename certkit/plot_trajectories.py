@@ -1,5 +1,7 @@
 """Simulated trajectories against time: from the initial set, and from a start that breaks a requirement."""
 
+from __future__ import annotations
+
 import math
 from functools import reduce
 from typing import TYPE_CHECKING, Any

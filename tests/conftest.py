@@ -3,6 +3,8 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime would otherwise report to its makers.
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a worker, so a library's threads would only spin.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture
@@ -20,4 +22,9 @@ def scheduler():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also prove the gallery's largest certificates")
+    parser.addoption("--long", action="store_true", help="also run the tests that are marked long")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("needs --long")

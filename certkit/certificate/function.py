@@ -1,5 +1,7 @@
 """Certificates: candidate Lyapunov functions, whose sublevel sets are the regions."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

@@ -1,6 +1,7 @@
 """The fast arithmetic. It assumes this of numpy, and nothing more:
 
-- +, -, *, /, `rint`, `ceil` and `spacing` are those of IEEE 754 doubles, rounded to nearest, with subnormals.
+- +, -, *, /, `rint`, `ceil`, `sqrt`, `nextafter` and `spacing` are those of IEEE 754 doubles, rounded to
+  nearest, with subnormals.
 - Each entry of a sum or a matrix product adds up its terms in some order, fused or not. That rules out only
   methods such as Strassen's.
 

@@ -1,5 +1,7 @@
 """Boxes of states from which trajectories reach V's sublevel set, and so enlarge the region."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING

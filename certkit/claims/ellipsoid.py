@@ -11,6 +11,7 @@ from certkit import graph
 from certkit.claims.proof import LocalArgument, Matrix, Vector
 from certkit.clock import check_time
 from certkit.graph import Array
+from certkit.query import MOST_STATES_FOR_BOXES
 from certkit.system.loop import ClosedLoop
 
 
@@ -81,7 +82,8 @@ def distance_to_equilibrium(loop: ClosedLoop, centre: Vector, local: LocalArgume
         return 0.0 if is_exact_equilibrium(loop, centre) else math.inf
     from certkit.native.bounds import Bounds  # Reading a claim should not pay for numba.
 
-    drift = Bounds(loop.variables, [loop.drift], thin=True)(np.array([centre]), np.array([centre]))
+    bounds = Bounds(loop.variables, [loop.drift], thin=loop.n > MOST_STATES_FOR_BOXES)
+    drift = bounds(np.array([centre]), np.array([centre]))
     sizes = np.maximum(-drift.low[0], drift.high[0])
     if not np.isfinite(sizes).all():
         return math.inf

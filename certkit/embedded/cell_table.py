@@ -1,5 +1,7 @@
 """The cells of a region as a table in C, with the search that tells whether a state is in them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING

@@ -1,5 +1,7 @@
 """The public functions of the C code: for each, what a user must know, its signature and its body."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

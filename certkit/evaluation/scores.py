@@ -1,5 +1,7 @@
 """`evaluate`: the scores of several controllers over runs of episodes, as objects, plain data and CSV."""
 
+from __future__ import annotations
+
 import csv
 import io
 import math

@@ -22,6 +22,7 @@ Indices = NDArray[np.int64]
 
 _MOST_STEPS = 60
 _NOISE = 1e-3  # A constraint whose rounding error is a larger share of it is left out.
+_UNDERFLOW = 1e-100  # It stands for a zero, and the square of its weight would overflow.
 _CAUTION = 1.5  # Times each rounding error is allowed for.
 _UNUSED = 1e-11  # So is an entry of e that no term reads with a larger share.
 _MARGIN = 1e-10  # The bound must be this far below zero, as a share of the goal's size.
@@ -131,7 +132,7 @@ def _sizes_and_columns(left: Array, right: Array, owner: Indices, errors: Array)
             norms[1, t] += abs(right[t, k])
         sizes[owner[t]] += norms[0, t] * norms[1, t]
     for k in range(len(sizes)):
-        sizes[k] *= sizes[k] < math.inf and (k == 0 or errors[k] < _NOISE * sizes[k])
+        sizes[k] *= sizes[k] < math.inf and (k == 0 or max(errors[k], _UNDERFLOW) < _NOISE * sizes[k])
     for t in range(len(owner)):
         if sizes[owner[t]] > 0:
             for k in range(len(reach)):
@@ -177,7 +178,7 @@ def _solve(
         inverse = _inverse(upper)
         schur = _schur_complement(rows, pairs, weights, x, inverse, m)
         for i in range(m):
-            schur[i, i] = schur[i, i] * (1 + _REGULARISER) + (0.0 if is_free[i] else slack[i] / y[i])
+            schur[i, i] = schur[i, i] * (1 + _REGULARISER) + (1e-30 if is_free[i] else slack[i] / y[i])
         try:
             lower: Any = np.linalg.cholesky(schur)
         except Exception:

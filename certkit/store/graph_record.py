@@ -18,8 +18,8 @@ MAX_EXPONENT = 1_000_000
 
 _POWERS = ("power", "abs_power")
 _ELEMENTWISE = [name for name, entry in graph.OPERATORS.items() if not entry.internal and name not in _POWERS]
-type Index = Whole[Annotated[int, Field(ge=0, le=MAX_ENTRIES)]]
-type Ratio = Annotated[str, Field(pattern=r"^-?[0-9]{1,4000}(/[1-9][0-9]{0,3999})?$")]
+Index = Whole[Annotated[int, Field(ge=0, le=MAX_ENTRIES)]]
+Ratio = Annotated[str, Field(pattern=r"^-?[0-9]{1,4000}(/[1-9][0-9]{0,3999})?$")]
 
 
 class Symbol(Record):
@@ -72,8 +72,8 @@ class Elementwise(Record):
     args: list[Index] = Field(min_length=1, max_length=3)
 
 
-type NodeRecord = Symbol | Constant | Rational | Take | Concat | Matmul | Power | Elementwise
-type GraphRecord = Annotated[
+NodeRecord = Symbol | Constant | Rational | Take | Concat | Matmul | Power | Elementwise
+GraphRecord = Annotated[
     list[Annotated[NodeRecord, Field(discriminator="op")]],
     Field(min_length=1, max_length=MAX_NODES, fail_fast=True),
 ]

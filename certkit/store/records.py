@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 from pydantic import Discriminator, Field, Tag, ValidationError
 
@@ -23,8 +23,10 @@ MAX_MONOMIALS = 100_000
 MAX_KEYS = 2_000  # Of an object. No claim has so many conditions.
 
 # Without a limit, each entry of a long list could cost a kilobyte for its own error.
-type ByAxis[Entry] = Annotated[list[Entry], Field(max_length=MAX_DIMENSION, fail_fast=True)]
-type ByMonomial[Entry] = Annotated[list[Entry], Field(max_length=MAX_MONOMIALS, fail_fast=True)]
+# Plain aliases, since pydantic would name each use of a `type` in the schema.
+Entry = TypeVar("Entry")
+ByAxis = Annotated[list[Entry], Field(max_length=MAX_DIMENSION, fail_fast=True)]
+ByMonomial = Annotated[list[Entry], Field(max_length=MAX_MONOMIALS, fail_fast=True)]
 Positive = Annotated[float, Field(gt=0)]
 Exponents = ByMonomial[ByAxis[Whole[Annotated[int, Field(ge=0, le=64)]]]]
 

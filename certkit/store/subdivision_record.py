@@ -24,7 +24,7 @@ SUFFIX = ".proof"
 _MAX_UNCOUNTED_BOXES = 1 << 28
 _MOST_BOXES_A_BYTE = 1032  # No zlib stream holds more.
 _MOST_AXES = 256 - SPLIT
-_MOST_PROBES = 64
+_MOST_PROBES, _MOST_VARIABLES = 16, 256  # Contraction has a direction beside each state.
 _PIECE = 1 << 16
 
 Row = Annotated[list[float], Field(max_length=_MOST_AXES, fail_fast=True)]
@@ -41,7 +41,9 @@ class FrameRecord(Record):
 class QuantitiesRecord(Record):
     """What a lifted tree cuts: for each quantity, a row of its `values` at the `points`."""
 
-    points: list[Row] = Field(max_length=_MOST_PROBES, fail_fast=True)
+    points: list[Annotated[list[float], Field(max_length=_MOST_VARIABLES, fail_fast=True)]] = Field(
+        max_length=_MOST_PROBES, fail_fast=True
+    )
     values: list[Annotated[Row, Field(max_length=_MOST_PROBES)]] = Field(max_length=1024, fail_fast=True)
 
 

@@ -1,6 +1,6 @@
 """A whole number in JSON, however it is spelt: `Whole[int]`, `Whole[Literal[1]]` and so on."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator
 
@@ -11,4 +11,6 @@ def as_whole(value: Any) -> Any:
 
 
 # Put limits inside the brackets, or the JSON Schema loses them.
-type Whole[Integer] = Annotated[Integer, BeforeValidator(as_whole)]
+# Plain aliases, since pydantic would name each use of a `type` in the schema.
+Integer = TypeVar("Integer")
+Whole = Annotated[Integer, BeforeValidator(as_whole)]

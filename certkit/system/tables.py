@@ -60,13 +60,13 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-type Expression = Annotated[str, BeforeValidator(_expression)]
-type Expressions = Annotated[list[Expression], BeforeValidator(_listed), Field(min_length=1)]
-type ConditionText = Annotated[str, BeforeValidator(_condition)]
-type Range = Annotated[tuple[str, str], BeforeValidator(_pair)]
-type Label = Annotated[str, BeforeValidator(_label)]
-type Names = Annotated[list[str], BeforeValidator(_listed)]
-type Count = Annotated[int, Field(gt=0, le=10**9, strict=True)]
+Expression = Annotated[str, BeforeValidator(_expression)]
+Expressions = Annotated[list[Expression], BeforeValidator(_listed), Field(min_length=1)]
+ConditionText = Annotated[str, BeforeValidator(_condition)]
+Range = Annotated[tuple[str, str], BeforeValidator(_pair)]
+Label = Annotated[str, BeforeValidator(_label)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Count = Annotated[int, Field(gt=0, le=10**9, strict=True)]
 
 
 class Table(BaseModel):

@@ -1,5 +1,7 @@
 """`certify`: from a policy without a certificate to a proved region of attraction."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import time

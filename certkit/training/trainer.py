@@ -1,5 +1,7 @@
 """The interface of a trainer. It proposes models; only the loop around it can call one proved."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """What a trainer hands to the synthesis engine. Unlike that, it loads without torch."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

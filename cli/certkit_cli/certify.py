@@ -1,5 +1,7 @@
 """`certkit certify`."""
 
+from __future__ import annotations
+
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

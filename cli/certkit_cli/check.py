@@ -1,5 +1,7 @@
 """`certkit check`."""
 
+from __future__ import annotations
+
 import shlex
 from dataclasses import replace
 from pathlib import Path

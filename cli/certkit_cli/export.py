@@ -1,5 +1,7 @@
 """`certkit export`."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,7 @@
 """Progress, on standard error: a live line on a terminal, and elsewhere only what explains a wait."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import sys

@@ -1,5 +1,7 @@
 """A result in plain words. Bounds are rounded to the side on which they stay true."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,5 +1,7 @@
 """`certkit train`."""
 
+from __future__ import annotations
+
 import contextlib
 import time
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """The trainer behind `certify`: it proposes certificates for a controller that stays as it is."""
 
+from __future__ import annotations
+
 import hashlib
 import itertools
 import json

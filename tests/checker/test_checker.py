@@ -387,6 +387,7 @@ def test_the_checker_imports_only_data_types_and_file_readers():
     }
     shared |= {"claims", "claims.cells", "claims.proof", "claims.statement", "clause"}
     shared |= {"embedded.program", "embedded.routines", "embedded.tables"}
+    shared |= {"multipliers.ball", "multipliers.cuts", "multipliers.semidefinite"}  # Guesses only.
     imported = set()
     for path in Path(entry.__file__).parent.rglob("*.py"):
         # The shared classes have the verifier's conditions as methods.

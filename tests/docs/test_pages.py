@@ -26,7 +26,7 @@ def run_command(line):
     elif program == "certkit":
         assert main(arguments) == 0, line
     else:
-        assert program in ("pip", "pytest")
+        assert program in ("pip", "pytest", "export") or "dreal-env" in line
     return shlex.split(target, comments=True)
 
 

@@ -17,7 +17,7 @@ from certkit.archive import pack, unpack
 from certkit.graph.compiled.compiler import entry_point
 from certkit.graph.compiled.threads import run_each
 from certkit.native import backend, branch, job
-from certkit.native.checkpoint import Checkpoints
+from certkit.native.checkpoint import Checkpoints, fields_of, plan_of
 from certkit.native.plan import Plan
 from certkit.native.rounds import State
 from certkit.query import Box, Clock, Query
@@ -78,13 +78,13 @@ def plan_with(column=branch.LOOSENESS, value=math.nan, **fields):
 
 def test_a_checkpoint_with_fewer_rows_or_another_name_is_refused(tmp_path):
     files, path = Checkpoints(tmp_path, resume=True), tmp_path / "a.npz"
-    files.save("a", plan_with())
-    assert len(files.load("a").state.pool) == 700
+    files.save("a", fields_of(plan_with()))
+    assert len(files.load("a", plan_of).state.pool) == 700
     shutil.copy(path, tmp_path / "b.npz")
     path.write_bytes(path.read_bytes().replace(b"(700,", b"(100,"))
     for name in "ab":
         with pytest.raises(InputError, match="delete it"):
-            files.load(name)
+            files.load(name, plan_of)
 
 
 @pytest.mark.parametrize(
@@ -100,9 +100,9 @@ def test_a_checkpoint_with_fewer_rows_or_another_name_is_refused(tmp_path):
 )
 def test_a_checkpoint_that_no_search_could_leave_is_refused(change, tmp_path):
     files = Checkpoints(tmp_path, resume=True)
-    files.save("a", plan_with(**change))
+    files.save("a", fields_of(plan_with(**change)))
     with pytest.raises(InputError, match="no search could"):
-        files.load("a")
+        files.load("a", plan_of)
 
 
 def test_any_edit_outdates_a_checkpoint_but_only_a_kernels_outdates_the_machine_code(tmp_path):

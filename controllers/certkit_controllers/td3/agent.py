@@ -1,5 +1,7 @@
 """Stable-Baselines3's TD3 on a system, with graphs after its actor and its critics for LAS-TD3's blends."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
