@@ -32,7 +32,15 @@ def first_failure(copy: Path, files: list[str]) -> tuple[str, str] | None:
     """The first failing test and its message."""
     report = copy / "report.xml"
     report.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "pytest", "-x", f"--junitxml={report}", *(f"tests/{f}" for f in files)]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-x",
+        "--long",
+        f"--junitxml={report}",
+        *(f"tests/{f}" for f in files),
+    ]
     path = os.pathsep.join(map(str, (copy, ROOT / "cli", ROOT / "controllers", ROOT / "benchmarks")))
     environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
     finished = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True, check=False)

@@ -7,7 +7,7 @@ import pytest
 
 import certkit
 from certkit_cli.main import main
-from tests.docs.test_pages import run_examples
+from tests.docs.test_pages import by_length, run_examples
 from tests.support import DATA
 
 RELEASE = DATA / "release-0.1.0"
@@ -64,7 +64,11 @@ def test_a_stored_run_resumes_and_loses_nothing(folder, resume, tmp_path):
     assert not first["claim"] or run.result.volume.estimate >= 0.99 * first["volume"]
 
 
-@pytest.mark.parametrize("page", sorted(RELEASE.glob("examples/*.md")), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    by_length(sorted(RELEASE.glob("examples/*.md")), {"api", "evaluation"}),
+    ids=lambda page: page.stem,
+)
 def test_the_examples_of_its_manual_run(page, tmp_path, monkeypatch, capsys):
     # As CHANGELOG.md says: a script of that name hid the module dreal from the other benchmarks.
     upgraded = tmp_path / page.name

@@ -25,6 +25,7 @@ from certkit.verification import confirm
 from certkit.volume import measure
 from soundness.large_loops import LargeLoop, judge
 from tests.claims.test_traps_sampled import checked, rejected
+from tests.support import long
 
 
 def chain(n, first="-x0", time="", box=2, metric=None, more=""):
@@ -36,7 +37,7 @@ def chain(n, first="-x0", time="", box=2, metric=None, more=""):
     )
 
 
-@pytest.mark.parametrize("seed", [1, 4, 14])
+@pytest.mark.parametrize("seed", [1, 4, *long(14)])
 def test_a_planted_violation_and_its_twin(seed):
     assert judge(LargeLoop.draw(seed)) == (None, True)
 

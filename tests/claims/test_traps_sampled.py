@@ -24,6 +24,7 @@ from certkit.system.loop import ClosedLoop
 from certkit.system.time.bounds import FlowBounds, LoopBounds
 from certkit.verification import confirm
 from soundness.deployed_loops import DeployedLoop, contradiction
+from tests.support import long
 from tests.support.traps import assert_no_claim, proved, refuted
 
 
@@ -140,6 +141,7 @@ def test_pending_inputs_act_from_the_oldest():
         ]
 
 
+@pytest.mark.long
 def test_a_disturbance_that_resonates_within_a_step():
     # Held for a whole turn, it would all but cancel. Switched twice a turn, it drives x to 0.67 of itself.
     def pushed(size):
@@ -316,6 +318,7 @@ def test_an_integrator_that_winds_out_of_its_range():
     assert "boundary:1" in rejected(saturating, free, subdivisions={})
 
 
+@pytest.mark.long
 def test_a_final_ellipsoid_meets_what_v_alone_cannot():
     def noisy(size):
         tables = f"disturbances.d = [{-size}, {size}]\nrequire.settle.x = 0.01\n"
@@ -350,7 +353,7 @@ def test_the_enclosure_holds_the_flow_under_any_disturbance(order, kink):
     assert 0.19 < widths[-1] < min(widths[0], 0.45)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [0, 1, 3, 4, 6, 9, 10, 11, *long(2, 5, 7, 8)])
 def test_simulation_agrees_with_the_proof_and_faults_a_higher_level(seed):
     loop = DeployedLoop.draw(seed)
     result = certkit.verify(model := loop.model())

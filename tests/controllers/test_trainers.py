@@ -14,7 +14,7 @@ from certkit.training.linear import linearise
 from certkit.training.plugins import find_trainer, make_settings
 from certkit_cli.main import main
 from certkit_controllers.ldp import Ldp
-from tests.support import ROOT
+from tests.support import ROOT, long
 
 PLANTS = ROOT / "benchmarks" / "plants"
 PENDULUM = load_system("pendulum")
@@ -88,12 +88,12 @@ def test_the_dual_policy_has_the_linearisation_of_its_lqr_whatever_the_weights(p
 
 @pytest.mark.parametrize(("method", "preset"), [("ldp", "paper"), ("lac", "paper"), ("nlc", None)])
 def test_the_methods_of_the_thesis_learn_more_than_the_lqr(method, preset):
-    result = train(method, preset=preset, settings={"rounds": 3}).result
+    result = train(method, preset=preset, settings={"rounds": 3, "enlarge": False}).result
     assert result.proved
     assert result.volume.lower > 2 * LQR_AREA
 
 
-@pytest.mark.parametrize("plant", ["predator-prey", "levitation"])
+@pytest.mark.parametrize("plant", ["predator-prey", *long("levitation")])
 def test_other_plants_need_no_tuning(plant):
     path = PLANTS / f"{plant}.toml"
     settings = {"rounds": 1, "enlarge": False}
@@ -108,7 +108,7 @@ def test_other_plants_need_no_tuning(plant):
 )
 def test_a_seed_repeats_its_weights_even_across_a_resume(method, settings, tmp_path):
     def weights(folder, rounds, **options):
-        changes = settings | {"steps": 6, "rounds": rounds}
+        changes = settings | {"steps": 6, "rounds": rounds, "enlarge": False}
         train(method, "double-integrator", settings=changes, out=tmp_path / folder, **options)
         with np.load(tmp_path / folder / "checkpoint.npz") as arrays:
             return np.concatenate([arrays[name] for name in sorted(arrays) if name.startswith("critic.")])
@@ -136,7 +136,7 @@ def test_growth_takes_over_only_from_a_plan_that_keeps_failing(levels, expected)
 
 
 def test_robust_training_holds_in_simulation_at_the_corners_and_between():
-    result = train("ldp", PLANTS / "pendulum-uncertain.toml", settings={"rounds": 3}).result
+    result = train("ldp", PLANTS / "pendulum-uncertain.toml", settings={"rounds": 3, "enlarge": False}).result
     assert result.claim.kind == "asymptotic"
     assert result.volume.lower > 70
     model, system, rng = result.model, result.model.system, np.random.default_rng(0)
@@ -162,7 +162,7 @@ def test_robust_training_holds_in_simulation_at_the_corners_and_between():
 
 
 def test_training_against_a_disturbance_gives_a_small_final_set():
-    result = train("ldp", PLANTS / "pendulum-disturbed.toml").result
+    result = train("ldp", PLANTS / "pendulum-disturbed.toml", settings={"enlarge": False}).result
     assert result.claim.kind == "reaches-set"
     assert result.volume.lower > 70
     assert np.abs(result.final_extent[0]).max() < 0.1
@@ -173,7 +173,7 @@ def test_a_sampled_loop_is_trained_and_proved_in_discrete_time(algorithm):
     system = parse_system(
         PENDULUM.text.partition("# For eval")[0] + '[time]\nmodel = "euler"\nsample_time = 0.01\n'
     )
-    result = train("ldp", system, settings={"rounds": 2, "algorithm": algorithm}).result
+    result = train("ldp", system, settings={"rounds": 2, "algorithm": algorithm, "enlarge": False}).result
     assert result.claim.kind == "asymptotic"
     assert result.volume.lower > 70
 

@@ -9,11 +9,12 @@ from certkit import check, load_model, verify
 from certkit.checker.replay import Replay
 from certkit.load import load_with_proof
 from certkit.store.subdivision_record import side_files, unpacked
-from tests.support import ROOT
+from tests.support import ROOT, long
 
 GALLERY = ROOT / "certificates"
 NAMES = sorted(path.stem for path in GALLERY.glob("*.json"))
-LONG = {"acrobot-ldp", "pvtol-ldp", "planar-quadrotor-ldp"}
+LONG = ["ts-cartpole-ldp", "acrobot-ldp", "pvtol-ldp", "planar-quadrotor-ldp"]
+CASES = [*(name for name in NAMES if name not in LONG), *long(*LONG)]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -24,21 +25,16 @@ def test_both_files_hold_the_same_model_and_the_page_lists_it(name):
     assert f"`{name}`" in (GALLERY / "README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_stored_claim_is_proved_again(name, request):
+@pytest.mark.parametrize("name", CASES)
+def test_the_stored_claim_is_proved_again(name):
     model = load_model(GALLERY / f"{name}.onnx")
-    if name in LONG and not request.config.getoption("--long"):
-        pytest.skip("needs --long")
     result = verify(model, level=model.claim.level, timeout=3600)
     assert (result.status, result.claim.kind) == ("proved", model.claim.kind)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_stored_proof_is_accepted(name, request):
-    path = GALLERY / f"{name}.json"
-    if len(load_model(path).system.states) > 2 and not request.config.getoption("--long"):
-        pytest.skip("needs --long")
-    verdict = check(path)
+@pytest.mark.parametrize("name", CASES)
+def test_the_stored_proof_is_accepted(name):
+    verdict = check(GALLERY / f"{name}.json")
     assert verdict.accepted, verdict.reason
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from certkit_cli.main import COMMANDS, main
-from tests.support import ROOT
+from tests.support import ROOT, long
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "certificates" / "README.md"]
 TESTED_ELSEWHERE = {"tutorial.md", "writing-a-trainer.md"}
+LONG = {"real-loops", "certificates", "training", "evaluation", "certify"}
 # These take minutes, so only their options are checked. Other tests run them on a small budget.
 SLOW = re.compile(r"certkit (reproduce|train (las-)?td3)")
 
@@ -30,7 +31,13 @@ def run_command(line):
     return shlex.split(target, comments=True)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p.name not in TESTED_ELSEWHERE], ids=lambda p: p.stem)
+def by_length(pages, slow):
+    return [*(p for p in pages if p.stem not in slow), *long(*(p for p in pages if p.stem in slow))]
+
+
+@pytest.mark.parametrize(
+    "page", by_length([p for p in PAGES if p.name not in TESTED_ELSEWHERE], LONG), ids=lambda p: p.stem
+)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     run_examples(page, tmp_path, monkeypatch, capsys)
 

@@ -97,6 +97,7 @@ def test_the_export_command_writes_the_script(tmp_path):
     assert set(answers(out.read_text())) == {"unsat"}
 
 
+@pytest.mark.long
 def test_the_manuals_example_is_proved_by_the_solver_that_it_names(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "backends.md").read_text(encoding="utf-8")
     section = page.partition("## SMT-LIB")[2].partition("\n## ")[0]

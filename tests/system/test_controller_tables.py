@@ -93,7 +93,7 @@ def test_the_environment_observes_what_a_model_reads():
     assert environment.observation_space.contains(second)
 
 
-@pytest.mark.parametrize("suffix", ["json", "onnx"])
+@pytest.mark.parametrize("suffix", ["onnx", pytest.param("json", marks=pytest.mark.long)])
 def test_a_proof_is_found_stored_drawn_and_checked(suffix, tmp_path):
     system = certkit.parse_system(EVERYTHING)
     result = certkit.certify(None, system, certificate="quadratic", settings={"rounds": 1}).result
@@ -128,7 +128,7 @@ def test_training_follows_a_set_point_through_a_delay(method, settings):
     system = certkit.parse_system(
         PLANT + tables + "parameters.r = { nominal = 0, range = [-0.3, 0.3], measured = true }"
     )
-    result = certkit.train(method, system, settings={"rounds": 2, **settings}).result
+    result = certkit.train(method, system, settings={"rounds": 2, "enlarge": False, **settings}).result
     assert result.claim.kind == "asymptotic", result.reason
     assert result.volume.estimate > 1
     assert result.final_extent[0] == pytest.approx((-0.3, 0.3), abs=0.01)

@@ -225,7 +225,7 @@ def test_a_torch_module_is_certified_without_a_file():
 def test_a_resumed_run_equals_an_unbroken_one_and_refuses_another_policy(tmp_path):
     system, options = plant({"x": "y", "y": "x + u"}, INPUT), {"certificate": "zubov", "seed": 3}
     model, other = (Model(system, graph.matmul([[-gain, -2.0]], system.x), None) for gain in (3.0, 2.0))
-    settings = {"hidden": [6], "steps": 6, "rounds": 2}
+    settings = {"hidden": [6], "steps": 6, "rounds": 2, "enlarge": False}
     whole = certify(model, settings=settings, **options)
     certify(model, settings=settings | {"rounds": 1}, out=tmp_path, **options)
     with pytest.raises(InputError, match="another policy"):

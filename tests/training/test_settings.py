@@ -79,7 +79,7 @@ def test_what_would_be_ignored_is_refused(line, capsys):
 @pytest.mark.parametrize("family", FAMILIES.classes)
 @pytest.mark.parametrize("command", ["ldp", "lqr", "certify"])
 def test_any_family_for_three_states(command, family):
-    settings = {"rounds": 2} | (
+    settings = {"rounds": 2, "enlarge": False} | (
         {"weights": "box"} if command == "lqr" else {} if family == "quadratic" else {"steps": 18}
     )
     if command == "certify":
