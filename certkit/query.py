@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,6 +34,13 @@ class Box:
     inner: Array
 
 
+class StandIn(NamedTuple):
+    """At a point where `bound` is defined and negative for all its free values, so is `goal`."""
+
+    goal: Node
+    bound: Node
+
+
 @dataclass(frozen=True)
 class Query:
     """Wherever in the box lower <= band <= upper and not excluded < 0: `goal` is defined and negative.
@@ -55,6 +62,12 @@ class Query:
     excluded: Node | None = None
     cases: Sequence[Case] = ()
     most_cells: float = math.inf
+    stand_in: StandIn | None = None
+
+    @property
+    def bound_on_goal(self) -> Node | None:
+        """That of the stand-in, unless the goal has been replaced since."""
+        return self.stand_in.bound if self.stand_in and self.stand_in.goal is self.goal else None
 
     def by_case(self) -> list[Query]:
         """What a backend is asked."""

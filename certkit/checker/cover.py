@@ -20,6 +20,7 @@ from certkit.checker.size import boxes_a_batch, require_checkable
 from certkit.checker.taylor import Enclosure
 from certkit.checker.theorem import Condition
 from certkit.clock import check_time
+from certkit.errors import InputError
 from certkit.graph.node import Array, concat, constant
 from certkit.query import Subdivision
 
@@ -34,7 +35,7 @@ class Cover:
         self, condition: Condition, subdivision: Subdivision, arithmetic: Arithmetic, names: list[str]
     ) -> None:
         check_time()
-        condition = replace(condition, where=condition.where or (constant(-1.0),))
+        given = condition = replace(condition, where=condition.where or (constant(-1.0),))
         self._point = concat(condition.variables)
         if subdivision.frame:
             condition, self._point = in_frame(condition, subdivision.frame)
@@ -47,6 +48,12 @@ class Cover:
         self._limits = Schedule(arithmetic, condition.variables, condition.where)
         self.batch, self.work = boxes_a_batch(self.schedule), self.schedule.entries * self.schedule.terms
         self.name, self.stored = condition.name, subdivision.boxes
+        self._stand_in: Cover | None = None
+        if given.stand_in:
+            with contextlib.suppress(InputError):  # Too large. The goal itself may still do.
+                other = replace(given, goal=given.stand_in, stand_in=None)
+                self._stand_in = Cover(other, subdivision, arithmetic, names)
+                self.batch, self.work = min(self.batch, self._stand_in.batch), self.work + self._stand_in.work
 
     def inspect(self) -> Iterator[object]:
         """Reads the tree through, so that a damaged one is rejected before any long work."""
@@ -62,6 +69,8 @@ class Cover:
         if self._limits.entries <= _SCREENING_SHARE * self.schedule.entries:
             limits = limits_of(condition, Enclosure(self._limits, *boxes))
             boxes = boxes[..., ~lie_outside(limits, self._dimension)]
+        if (other := self._stand_in) and boxes.size:
+            boxes = boxes[..., ~examine(other.condition, Enclosure(other.schedule, *boxes)).shown]
         if not boxes.size:
             return boxes, count
         enclosure = Enclosure(self.schedule, *boxes)

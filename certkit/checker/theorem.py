@@ -13,7 +13,7 @@ from certkit.checker.cases import Resolution, choices_in, resolutions
 from certkit.checker.functions import ONE, ZERO
 from certkit.checker.itinerary import Destination
 from certkit.checker.loop import WiredLoop, ends, wrapped_states
-from certkit.checker.primitives import absolute, all_clear, in_primitives, relu, worst
+from certkit.checker.primitives import absolute, all_clear, gradient, in_primitives, relu, worst
 from certkit.checker.rejection import require
 from certkit.checker.rounding import rounding_goals
 from certkit.checker.time.held import with_shares
@@ -45,7 +45,8 @@ _OF_ONE_STEP = {"defined", "boundary", "decrease", "image", "inner"}
 class Condition:
     """Wherever in the box `middle` +- `half` all of `where` are <= 0, `goal` is defined and < 0.
 
-    Each of `where` must be defined wherever in the box those before it are <= 0.
+    Each of `where` must be defined wherever in the box those before it are <= 0. On any part of the
+    box, showing all this of `stand_in` in place of the goal is enough.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Condition:
     half: Balls
     where: tuple[Node, ...]
     goal: Node
+    stand_in: Node | None = None
 
 
 class Theorem(ABC):
@@ -182,7 +184,7 @@ class Theorem(ABC):
             return
         for number, (goal, (_, guards)) in enumerate(zip(goals, self.cases, strict=True)):
             name = f"{condition.name}:case {number}"
-            yield replace(condition, name=name, where=(*condition.where, *guards), goal=goal)
+            yield replace(condition, name=name, where=(*condition.where, *guards), goal=goal, stand_in=None)
 
     def requirements(self, is_followed: bool) -> Iterator[Condition]:
         """The system's `[require]` table. An initial set that `is_followed` need only lie in the box."""
@@ -295,6 +297,16 @@ class Theorem(ABC):
     def everywhere(self, name: str, where: Sequence[Node], goal: Node) -> Condition:
         middle, half = (self.lows + self.highs) / 2, (self.highs - self.lows) / 2
         return Condition(name, self.variables, middle, half, tuple(where), goal)
+
+    def decrease(self, where: Sequence[Node]) -> Condition:
+        """A step's change is the mean of V's slope along it. That has the tighter bound if V has kinks."""
+        condition = self.everywhere("decrease", where, self.change(self.v))
+        if not (self.images(self.v) and any(node.op == "relu" for node in topological([self.v]))):
+            return condition
+        step = self.loop.f - self.x
+        place = self.loop.f - step * ((1 + free("way back", 1)) * 0.5)
+        slope, value = substitute([gradient(self.v, self.x), self.v], {self.x: place})
+        return replace(condition, stand_in=dot(slope, step) + 0 * value)
 
     def _of_states(self, name: str, where: Sequence[Node], goal: Node) -> Condition:
         """For graphs that read no uncertain quantity but the measured ones, so that no other is cut."""

@@ -16,11 +16,11 @@ def defined(loop: LyapunovLoop, level: float) -> Query:
 
 
 def decrease_outside(loop: LyapunovLoop, ball: Target, level: float) -> Query:
-    return loop.on_region("decrease", loop.v_change, level, excluded=ball.excess)
+    return loop.on_region("decrease", loop.v_change, level, excluded=ball.excess, stand_in=loop.v_slope)
 
 
 def decrease_between(loop: LyapunovLoop, trap: float, level: float) -> Query:
-    return loop.on_region("decrease", loop.v_change, level, lower=trap)
+    return loop.on_region("decrease", loop.v_change, level, lower=trap, stand_in=loop.v_slope)
 
 
 def within_one_turn(loop: LyapunovLoop, trap: float) -> list[Query]:

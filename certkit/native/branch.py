@@ -2,7 +2,8 @@
 
 A box is discharged when the band is above the level or below its lower end, when `outside` is negative, or
 when the goal is negative. The goal may first be raised by any non-negative multiple of a constraint that is
-non-negative on the query's set. Every test is a comparison that NaN fails.
+non-negative on the query's set. A fourth output may stand in for the goal. Every test is a comparison that
+NaN fails.
 """
 
 import math
@@ -127,6 +128,9 @@ def _judge(
         verdict = select(upper_bound(m, band, one, band, zero, band_slack) < lower, BELOW, verdict)
     verdict = select(by_upper < 0.0, WITH_UPPER, verdict)
     alone = upper_bound(m, goal, one, goal, zero, slack)
+    stand_in, has_stand_in = m.memory + outputs[-1] * m.stride, len(outputs) > 3
+    most_stand_in = upper_bound(m, stand_in, one, stand_in, zero, stand_in[RADIUS]) if has_stand_in else one
+    verdict = select(most_stand_in < 0.0, NEGATIVE, verdict)
     verdict = select(least > level, ABOVE, select(alone < 0.0, NEGATIVE, verdict))
     verdict = select(least > -math.inf, verdict, _OPEN)
     most_outside = upper_bound(m, outside, one, outside, zero, outside[RADIUS])
@@ -145,10 +149,9 @@ def _judge(
 
     # Each way to discharge the box votes for a side, the more strongly the closer it came.
     at_centre, beyond = _at_centre(m, goal), max(centre - level, lower - centre)
-    by_goal = select(at_centre < 0.0, max(0.0, at_centre / (at_centre - alone)), zero)
+    by_goal = _closeness(at_centre, alone)
     by_band = min(max(0.0, beyond / (centre - least)), 1.0)
-    by_exclusion = max(0.0, _at_centre(m, outside) / (_at_centre(m, outside) - most_outside))
-    by_exclusion = select(_at_centre(m, outside) < 0.0, by_exclusion, zero)
+    by_exclusion = _closeness(_at_centre(m, outside), most_outside)
     looseness = 1.0 / max(max(by_goal, by_band), by_exclusion)
     # Where the goal itself is not negative throughout, only the set's edge can help.
     by_goal = select(alone < slack, by_goal, 0.2 * by_goal) + 1e-3
@@ -164,6 +167,14 @@ def _judge(
     _scale_to(m.n, outside_scores, by_exclusion)
     for i in range(m.n):
         scores[i] += band_scores[i] + outside_scores[i]
+    if has_stand_in:
+        by_stand_in = _closeness(_at_centre(m, stand_in), most_stand_in)
+        looseness = min(looseness, 1.0 / by_stand_in)
+        remainder(m, stand_in, ends[3], band_scores)
+        _score_variation(m, band_scores, stand_in, stand_in, zero, 0.1)
+        _scale_to(m.n, band_scores, by_stand_in)
+        for i in range(m.n):
+            scores[i] += band_scores[i]
     return (
         verdict,
         select(least > -math.inf, least, -math.inf),
@@ -171,6 +182,12 @@ def _judge(
         violation,
         select(futile, blocking, violation),
     )
+
+
+@kernel
+def _closeness(at_centre: Vec, most: Vec) -> Vec:
+    """To 1, at which a bound would be negative."""
+    return select(at_centre < 0.0, max(0.0, at_centre / (at_centre - most)), splat(0.0))
 
 
 @kernel

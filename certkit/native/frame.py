@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from certkit import graph
 from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
-from certkit.query import Box, Frame, Query
+from certkit.query import Box, Frame, Query, StandIn
 
 _PADDING = 1 + 2.0**-30
 _MOST_SAMPLED_ENTRIES = 2_000_000
@@ -67,7 +67,9 @@ def in_frame(query: Query, frame: Array) -> Query:
     )
     room = 1 - z**2
     outside = reduce(graph.minimum, [*(room[k] for k in range(room.size)), *excluded])
-    return replace(query, box=Box(outer, inner), goal=goal, band=band, excluded=outside)
+    bound = query.bound_on_goal
+    stand_in = StandIn(goal, graph.substitute([bound], {x: state})[0]) if bound else None
+    return replace(query, box=Box(outer, inner), goal=goal, band=band, excluded=outside, stand_in=stand_in)
 
 
 def as_stored(query: Query, frame: Array) -> Frame:

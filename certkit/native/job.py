@@ -1,5 +1,6 @@
 """A query in the form that the kernel takes, and one task's worth of work on it, here or on a cluster."""
 
+import contextlib
 import hashlib
 import math
 import threading
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from certkit import graph
+from certkit.errors import TooLargeError
 from certkit.graph import Array
 from certkit.graph.compiled.program import Indices, Program, boxes_a_task, lower
 from certkit.native import branch
@@ -53,7 +55,11 @@ class Job:
         outer, inner = query.box.outer, query.box.inner
         if not (math.isfinite(query.upper) and np.isfinite(outer).all() and query.goal.size == 1):
             raise ValueError("a query needs a finite box and level, and a scalar goal")
-        program = lower(query.variables, [query.band, query.goal, query.excluded or graph.constant(1.0)])
+        outputs = [query.band, query.goal, query.excluded or graph.constant(1.0)]
+        program = lower(query.variables, outputs)
+        if bound := query.bound_on_goal:
+            with contextlib.suppress(TooLargeError):
+                program = lower(query.variables, [*outputs, graph.tight(bound)])
         root = np.zeros((1, branch.ENDS + outer.size))
         root[0, [branch.LEAST, branch.KEY]], root[0, branch.ENDS :] = -math.inf, outer.T.ravel()
         is_read = np.isin(np.arange(len(outer)), np.append(program.operands, program.outputs))

@@ -18,7 +18,7 @@ from certkit.files import PathLike
 from certkit.load import load_model
 from certkit.model import Model
 from certkit.native.warm_up import warm_up
-from certkit.query import MOST_STATES_FOR_BOXES, Progress
+from certkit.query import MOST_STATES_FOR_BOXES, Backend, Progress
 from certkit.reachability import enlarge
 from certkit.result import Result, Status
 from certkit.search.counterexample_store import CounterexampleStore, StoredCounterexample
@@ -27,12 +27,12 @@ from certkit.system.system import Requirements, System
 from certkit.training.folder import Checkpoint, RunFolder, RunRecord
 from certkit.training.history import RoundRecord, best_round, has_stalled
 from certkit.training.plugins import find_trainer, make_settings, with_family
-from certkit.training.screening import limiting_state
+from certkit.training.screening import Impatient, NoBetterError, TooLongError, level_for, limiting_state
 from certkit.training.trainer import Round, Trainer
 from certkit.verification import DEFAULT_TIMEOUT, find_backend, require_timeout, semi_axes_of, verify
 
 _FREE_ON_RESUME = {"rounds", "patience", "min_gain", "min_level", "boxes", "enlarge"}
-_LONG_PROOF = 500_000  # Boxes.
+_LONG_PROOF, _LONG_LIFTED_PROOF = 500_000, 500  # Boxes, and cells.
 _WHOLE_BOX = 0.9999  # Of its volume: more than a proved bound can reach is not asked for.
 
 Ending = Literal["finished", "stalled", "rounds", "boxes", "timeout", "interrupted"]
@@ -293,7 +293,10 @@ class Cegar(ExitStack):
         if not isinstance(model, Model) or model.system is not self.trainer.system:
             raise InputError(f"the trainer {self.record.method} proposed no model of its own system")
         self.progress(TrainingProgress(number, "proving", tuple(self.history)))
-        result = self._screened_out(model) or self._prove(model)
+        try:
+            result = self._contest(model)
+        except TooLongError:
+            return "boxes"
         with until(math.inf):
             self._keep(
                 result, RoundRecord.of(number, result, time.monotonic() - started, self.trainer.describe())
@@ -313,42 +316,37 @@ class Cegar(ExitStack):
         if found:
             self.store.add(found.state, found.condition, found.round)
 
-    def _screened_out(self, model: Model) -> Result | None:
-        """Where proofs are long, a round that samples show to be no better than the best is not proved."""
-        best = self.best
-        if not (
-            best
-            and best.proved
-            and best.claim
-            and best.volume
-            and best.boxes > _LONG_PROOF
-            and model.certificate
-        ):
-            return None
-        if best.claim.final_level is not None and not best.eps:  # A smaller final set would count too.
-            return None
-        wanted = best.volume.estimate * (1 + self.trainer.settings.min_gain)
-        found = limiting_state(model, best.claim.level, wanted, self.store.states)
-        return (
-            None
-            if found is None
-            else Result(model, Status.UNKNOWN, "no better", self.options.backend, counterexample=found)
-        )
+    def _contest(self, model: Model) -> Result:
+        """Where proofs are long, a round that shows itself no better than the best is not proved."""
+        best, backend = self.best, self.options.backend
+        if not (best and best.proved and best.claim and best.volume and model.certificate):
+            return self._prove(model)
+        is_lifted = self.system.domain.n > MOST_STATES_FOR_BOXES and best.model.lyapunov_loop.is_exact
+        is_long = best.boxes > (_LONG_LIFTED_PROOF if is_lifted else _LONG_PROOF)
+        wanted, level = best.volume.estimate * (1 + self.trainer.settings.min_gain), None
+        try:
+            # With a final set, a smaller one would count too.
+            if is_long and (best.claim.final_level is None or best.eps):
+                if found := limiting_state(model, best.claim.level, wanted, self.store.states):
+                    raise NoBetterError(found)
+                level = level_for(model, best.claim.level, wanted) if is_lifted else None
+            return self._prove(model, Impatient(model, level) if backend == "native" else None)
+        except NoBetterError as error:
+            return Result(model, Status.UNKNOWN, "no better", backend, counterexample=error.limit)
 
-    def _prove(self, model: Model) -> Result:
+    def _prove(self, model: Model, backend: Backend | None = None) -> Result:
         if model.certificate is None and model.system.require.horizon is None:
             reason = "this trainer makes no certificate, so nothing is proved; try `certkit certify`"
             return Result(model, Status.UNKNOWN, reason, self.options.backend)
-        result = self._verify(model, eps=self.options.eps, counterexamples=self.store.states)
+        result = self._verify(model, backend, eps=self.options.eps, counterexamples=self.store.states)
         # Without a trajectory only this V is refuted, and the run is free to find another.
         only_v = result.status == Status.REFUTED and not result.trajectory_fails
         return replace(result, status=Status.UNKNOWN) if only_v else result
 
-    def _verify(self, model: Model, **options: Any) -> Result:
+    def _verify(self, model: Model, backend: Backend | None = None, **options: Any) -> Result:
         left = DEFAULT_TIMEOUT if math.isinf(time_left()) else max(time_left(), 1e-3)
-        return verify(
-            model, backend=self.options.backend, timeout=left, progress=self._report_proof, **options
-        )
+        chosen = backend or self.options.backend
+        return verify(model, backend=chosen, timeout=left, progress=self._report_proof, **options)
 
     def _report_proof(self, proof: Progress) -> None:
         self.progress(TrainingProgress(len(self.history) + 1, "proving", tuple(self.history), proof=proof))

@@ -25,7 +25,7 @@ _ENDINGS = {
     "finished": "there was nothing more to gain or to try",
     "stalled": "the last ones gained nothing (--set patience)",
     "rounds": "that is the most allowed (--set rounds)",
-    "boxes": "proofs had become too long (--set boxes)",
+    "boxes": "proofs had become too long (--set boxes, --timeout)",
 }
 _RUN_OPTIONS = (
     click.option(

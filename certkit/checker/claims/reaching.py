@@ -26,7 +26,7 @@ class BallTheorem(Theorem):
         ball = dot(scaled, scaled) - 1
         yield self.near_centre("target", reach, [ball], self.trap)
         yield from (self.near_centre("image", reach, [ball], image) for image in self.images(self.trap))
-        yield self.everywhere("decrease", [self.region, 0 - ball], self.change(self.v))
+        yield self.decrease([self.region, 0 - ball])
 
 
 class SetTheorem(Theorem):
@@ -47,4 +47,4 @@ class SetTheorem(Theorem):
 
     def into_inner_set(self) -> Iterator[Condition]:
         yield from (self.everywhere("image", [self.trap], image) for image in self.images(self.trap))
-        yield self.everywhere("decrease", [self.region, 0 - self.trap], self.change(self.v))
+        yield self.decrease([self.region, 0 - self.trap])

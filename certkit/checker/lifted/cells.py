@@ -69,9 +69,7 @@ class AtomForms:
         low, high = self.low[:, quantities], self.high[:, quantities]
         pivot = 0.5 * low + 0.5 * high
         if pivots is not None:
-            pivot = np.where(
-                abs(pivots[quantities] - pivot) < 0.500001 * (high - low), pivots[quantities], pivot
-            )
+            pivot = np.where(abs(pivots[quantities] - pivot) < 1.5 * (high - low), pivots[quantities], pivot)
         return Ranged(self.atoms.quantities[quantities] @ self.basis, low, high, np.clip(pivot, low, high))
 
     def highest(self, form: Spans) -> Array:

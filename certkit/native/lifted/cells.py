@@ -16,7 +16,8 @@ from certkit.native.lifted.atoms import Argument, atom_of
 from certkit.native.lifted.forms import UP, Forms, raised
 from certkit.native.lifted.lifting import Lifting, Rows
 
-_AT_THE_END = 1e-9  # An anchor this share of a range beyond its end counts as at that end.
+# An anchor this share of a range beyond its end counts as at that end, where a goal has the least margin.
+_AT_THE_END = 1.0
 
 
 class Sphere(NamedTuple):

@@ -77,7 +77,11 @@ class Forms:
         error, size = (magnitudes @ part[..., None] for part in (self.error, self.size))
         unknown = 0.0 if doubt is None else doubt @ self.size[..., None]
         error, size = (error + unknown)[..., 0], (size + unknown)[..., 0]
-        return _rounded(matrix @ self.terms, error, size, matrix.shape[-1])
+        return _rounded(matrix @ self.terms, error, size, matrix.shape[-1]).measured()
+
+    def measured(self) -> Forms:
+        """With the size that is left once terms have cancelled, as all but do near an equilibrium."""
+        return Forms(self.terms, self.error, (np.abs(self.terms).sum(axis=-1) + self.error) * UP)
 
     @property
     def ones(self) -> Forms:

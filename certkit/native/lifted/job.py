@@ -168,7 +168,7 @@ class LiftedJob:
             is_equation += [fact.is_equation] * len(numbers)
             blames += [-1] * len(numbers) if fact.blames is None else arguments[fact.blames].tolist()
         order = np.argsort(np.concatenate(owners), kind="stable")
-        left, right = (Forms.joined(side)[order] for side in zip(*pairs, strict=True))
+        left, right = (Forms.joined(side)[order].measured() for side in zip(*pairs, strict=True))
         return Inequalities(
             left, right, np.concatenate(owners)[order], np.array(is_equation), np.array(blames)
         )

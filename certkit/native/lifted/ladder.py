@@ -40,6 +40,7 @@ _TRIAL_CELLS = 16  # Until some level is proved, each gets this many, and the ne
 _FINEST_SHARE, _WORK_A_SHARE = 1e-3, 1e6  # It stops within this share of the limit, and more after much work.
 _COSTLY_SHARE = 0.03
 _GROWTHS = ((1, 4.0), (200, 2.0), (math.inf, 1.4))  # Of the level, after a tree with up to so many cells.
+_HARDLY_MORE, _LONG_STRIDE = 1.35, 0.92
 _PROBES = 8
 
 
@@ -84,6 +85,7 @@ class Ladder:
     cuts: np.ndarray = field(default_factory=_no_cuts)
     suspect: Array | None = None
     boxes: int = 0
+    earlier_cells: int = 0  # In the tree before `tree`.
     is_finished: bool = False
 
     @property
@@ -150,6 +152,7 @@ class _Climb:
             suspect = ladder.suspect if lowest.suspect is None else lowest.suspect
             ladder = replace(ladder, ceiling=min(ladder.ceiling, ladder.target), suspect=suspect)
         elif not ladder.waiting:
+            ladder = replace(ladder, earlier_cells=len(ladder.tree))
             return self._next(replace(ladder, level=ladder.target, tree=ladder.cuts))
         is_trial = ladder.level < self._floor < ladder.target and len(ladder.cuts) > _TRIAL_CELLS
         return self._next(ladder) if ladder.ceiling <= ladder.target or is_trial else ladder
@@ -168,7 +171,10 @@ class _Climb:
             growth = next(factor for most, factor in _GROWTHS if len(ladder.tree) <= most)
             target = bottom + growth * (ladder.level - bottom) if ladder.level > bottom else top
             if ladder.ceiling <= self._query.upper or len(ladder.tree) > _TRIAL_CELLS:
-                target = min(target, 0.5 * ladder.level + 0.5 * top)
+                # While the trees hardly grow, halving the gap would only repeat them.
+                is_level = _TRIAL_CELLS < len(ladder.tree) < _HARDLY_MORE * ladder.earlier_cells
+                share = _LONG_STRIDE if is_level and ladder.level == ladder.target else 0.5
+                target = min(target, (1 - share) * ladder.level + share * top)
             target = min(target, top)
             enough = max(_FINEST_SHARE, ladder.boxes * self._work / _WORK_A_SHARE)
             is_finished = top - ladder.level <= self._gap or self.share_left(ladder) <= enough
