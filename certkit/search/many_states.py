@@ -1,7 +1,7 @@
 """The local argument for many states, whose cost is polynomial in their number.
 
 Contraction is one query over directions, and the ellipsoid's own quadratic leads into it. The lifted bound
-treats every scale alike, so the ellipsoid may be small.
+treats many scales alike, so the ellipsoid may be small.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,9 @@ from certkit.search.attempt import describe
 from certkit.search.local_argument import LocalSearch
 from certkit.search.sampling import from_ball, on_sphere
 
-_SHARES = (0.1, 0.01, 1e-4)  # Of the largest ellipsoid in the inner set, by length.
+# Of the largest ellipsoid in the inner set, by length. Below these, the margin at its edge would be lost in
+# the solver's precision, and a smaller inner set is the better way.
+_SHARES = (0.1, 0.01, 1e-3)
 _STEP = 1e-4  # Of the box, for differences.
 
 

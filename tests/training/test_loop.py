@@ -8,8 +8,13 @@ import numpy as np
 import pytest
 
 from certkit import InputError, Model, Settings, Trainer, check, load_model, parse_system, quadratic, train
+from certkit.claims import hypotheses
+from certkit.native.backend import NativeBackend
+from certkit.query import Clock, Progress
 from certkit.search.counterexample_store import CounterexampleStore
+from certkit.training.screening import Impatient, NoBetterError, level_for
 from certkit_cli.main import main
+from tests.claims.test_many_states import chain
 from tests.support import ROOT
 
 # With u = -k x, x^2 decreases exactly for |x| < sqrt(k - 1).
@@ -141,3 +146,25 @@ def test_bad_settings_get_one_line(text, cause, tmp_path, capsys):
     assert main(["train", "lqr", "--settings", str(path), "--list-settings"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_a_proof_that_is_forecast_to_overrun_ends_the_run_with_the_best_round(monkeypatch):
+    def slow_above(self, query, floor, gap, clock, search=NativeBackend.search):
+        if query.name == "decrease" and query.upper > 5:
+            clock.report(Progress(query.name, 1, 1e-6, 1e6))
+        return search(self, query, floor, gap, clock)
+
+    monkeypatch.setattr(NativeBackend, "search", slow_above)
+    run = train(Script, SYSTEM, settings={"radii": (1, 2, 3), "enlarge": False})
+    assert (run.ending, len(run.history)) == ("boxes", 2)
+    assert run.result.level == pytest.approx(4, rel=1e-4)
+
+
+def test_a_lifted_proof_is_given_up_at_a_violation_below_the_level_that_is_wanted():
+    model = chain(7, "x0*(x0^2 - 1)")
+    query = hypotheses.decrease_between(model.lyapunov_loop, 0.01, 3.0)
+    assert level_for(model, 1.0, 0.5**3.5 * 16 * np.pi**3 / 105) == pytest.approx(0.495, abs=0.006)
+    assert 0.8 < Impatient(model, 0.8).search(query, 0.01, 0.01, Clock()).level < 1
+    with pytest.raises(NoBetterError) as caught:
+        Impatient(model, 1.5).search(query, 0.01, 0.01, Clock())
+    assert abs(caught.value.limit.state[0]) > 0.9

@@ -249,6 +249,13 @@ MUTANTS += [Mutant(f"checker: {name}", tests, f"checker/{path}.py", *edit) for n
     ("any system matches", WIRED, "difference", "ours.get(label) != theirs.get(label)", "label not in ours"),
     ("a difference commutes", WIRED, "difference", '("add", "mul")', '("add", "mul", "sub")'),
 ]]
+SHORT = "claims/test_traps_short_steps.py"
+MUTANTS += [Mutant(f"short steps: {name}", SHORT, f"{path}.py", *edit) for name, path, *edit in [
+    ("only the middle", "claims/lyapunov_loop", "0.5 * graph.free(", "0 * graph.free("),
+    ("any goal has the stand-in", "query", " and self.stand_in.goal is self.goal", ""),
+    ("no remainder", "native/branch", "zero, stand_in[RADIUS])", "zero, zero)"),
+    ("the checker looks at the middle", "checker/theorem", '1 + free("way back", 1)', "1 + 0 * step"),
+]]
 MUTANTS += [Mutant("checker: any file is the tree", BESIDE, "store/subdivision_record.py",
                    "digest.hexdigest() != self.sha256", "False")]
 # fmt: on
