@@ -24,7 +24,8 @@ from certkit.result import Volume
 from certkit.search.value_samples import ValueSamples
 from certkit.system.domain import Domain
 
-_GOOD_ENOUGH = 0.01
+# The volume in doubt, as a share of the proved one. Above three states, 1% would take too long.
+_GOOD_ENOUGH, _GOOD_ENOUGH_ABOVE_THREE = 0.01, 0.05
 _LAST_SAMPLES = 10_000  # These are taken even after the deadline.
 _MOST_ENDS, _MOST_SAMPLED_ENTRIES = 12_000_000, 6_000_000  # Boxes and samples, times the number of states.
 # Enclosures stay in the cache, and are dropped before the next are made.
@@ -161,7 +162,8 @@ class _Paving:
     def refine(self, cells: _Tiles) -> tuple[_Tiles, int] | None:
         """The cells with the most doubtful ones halved, and the number of halves. None if they will do."""
         doubt = cells.volumes * (cells.most - cells.least) * (cells.side >= 0)
-        if doubt.sum() <= _GOOD_ENOUGH * (cells.volumes @ cells.least):
+        share = _GOOD_ENOUGH if len(self._box) <= 3 else _GOOD_ENOUGH_ABOVE_THREE
+        if doubt.sum() <= share * (cells.volumes @ cells.least):
             return None
         split = doubt >= min(doubt.max() / 8, doubt[doubt > 0].mean())
         low, high = np.repeat(cells.low[split], 2, axis=0), np.repeat(cells.high[split], 2, axis=0)

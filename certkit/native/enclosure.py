@@ -74,7 +74,7 @@ def allocate_memory(program: Program, dimension: int | None = None, further: int
     """For polynomials in that many variables: by default, one for each input."""
     stride = _layout(dimension or program.inputs, further)[1]
     longest = int(program.code[:, [op.SIZE, op.COLUMNS]].max())
-    return allocate(program.slots * stride + 4 * (longest + ROWS) + SAMPLES * _CHUNK)
+    return allocate(program.slots * stride + 4 * (longest + ROWS) + SAMPLES * _CHUNK + program.inputs)
 
 
 @kernel
@@ -241,13 +241,27 @@ def enclose(m: Machine, start: int, stop: int) -> None:
 
 @kernel
 def upper_bound(m: Machine, a: Vecs, weight_a: Vec, b: Vecs, weight_b: Vec, shift: Vec) -> Vec:
-    """Of weight_a * a + weight_b * b + shift on the box, for the polynomials alone."""
-    bound = fma(weight_a, a[MIDDLE], fma(weight_b, b[MIDDLE], shift))
-    for k in range(TERMS, TERMS + m.n):
-        slope = abs(fma(weight_a, a[k], weight_b * b[k]))
-        bend = fma(weight_a, a[k + m.n], weight_b * b[k + m.n])
+    """Of weight_a * a + weight_b * b + shift on the box, for the polynomials alone.
+
+    Turn each t so that its slope is positive. As -t_i t_j <= 1 - t_i - t_j, a negative cross term, which
+    counts by its size like any other, then also takes up to that much off both slopes.
+    """
+    bound, slopes = fma(weight_a, a[MIDDLE], fma(weight_b, b[MIDDLE], shift)), m.scratch
+    cross = TERMS + 2 * m.n
+    for i in range(m.n):
+        slopes[i] = fma(weight_a, a[TERMS + i], weight_b * b[TERMS + i])
+        for j in range(i):
+            twist = fma(weight_a, a[cross + j], weight_b * b[cross + j])
+            least = min(abs(twist), min(abs(slopes[i]), abs(slopes[j])))
+            relief = select(twist * slopes[i] * slopes[j] < 0.0, least, 0.0)
+            slopes[i] -= select(slopes[i] > 0.0, relief, -relief)
+            slopes[j] -= select(slopes[j] > 0.0, relief, -relief)
+            bound += abs(twist)
+        cross += i
+    for i in range(m.n):
+        slope, bend = abs(slopes[i]), fma(weight_a, a[TERMS + m.n + i], weight_b * b[TERMS + m.n + i])
         bound += select(slope < -4.0 * bend, -bend - slope * (0.125 * slope / bend), slope + bend)
-    for k in range(TERMS + 2 * m.n, TERMS + m.terms):
+    for k in range(cross, TERMS + m.terms):
         bound += abs(fma(weight_a, a[k], weight_b * b[k]))
     size = abs(weight_a) * magnitude(a) + abs(weight_b) * magnitude(b) + abs(shift)
     return bound + fma(4 * (m.terms + 8) * UNIT, size, TINY)
