@@ -1,7 +1,7 @@
 """The conditions of the proof as losses, on the samples where they come closest to failing."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from certkit import graph
 from certkit.certificate.network import Weights
 from certkit.graph import Array, Node
 from certkit.graph.compiled.function import Function
+from certkit.query import MOST_STATES_FOR_BOXES
 from certkit.system.loop import ClosedLoop
-from certkit.training.least_squares import Batch, Residual, Rows
+from certkit.training.climbing import Climber
+from certkit.training.least_squares import Batch, Residual
 from certkit.training.samplers import BoxSampler, Samples
 
 LEVEL = 0.9  # The level that training aims to have proved.
@@ -24,6 +26,7 @@ _OUTWARD_SLOPE = 3.0  # Keeps a slope from which a controller can learn, where t
 # A violation caps the level however thin it is, so its penalty must come to outweigh means over the box.
 _PENALTY_GROWTH, _PENALTY_DECAY, _MOST_PENALTY, _COUNTEREXAMPLE_PENALTY = 2.0, 0.85, 3000.0, 30.0
 _ON_A_FACE, _NEAR_A_FACE = 1e-9, 0.1  # Of the box: where a counter-example may be one of leaving it.
+_FRESH_CLIMBERS = 1500
 _RECALLED, _COPIES = 50, 4  # The newest counter-examples, each with this many uncertain values.
 
 
@@ -59,7 +62,8 @@ class ConditionLosses:
         if loop.seams:  # The region must stay clear of those, whichever way the loop moves.
             leaves += 2 * graph.total(graph.take(self._normal, loop.seams) ** 2)
         losses, self._frozen = [decrease, leaves * (_SLACK * self._share - above)], None
-        if weights.keys().isdisjoint(graph.topological([loop.evolution])):
+        climbs = loop.n > MOST_STATES_FOR_BOXES
+        if weights.keys().isdisjoint(graph.topological([loop.evolution])) and not climbs:
             # A frozen loop is evaluated once a point, not at every step: its policy may be large.
             motions = [loop.evolution, *headings]
             self._frozen = Function(loop.variables, motions)
@@ -68,6 +72,12 @@ class ConditionLosses:
         face_points = min(_HARD_FACE_POINTS[0] * loop.n**2, _HARD_FACE_POINTS[1])
         self._decrease = _HardExamples(Residual("decrease", losses[0], weights), sampler, _HARD_POINTS)
         self._boundary = _HardExamples(Residual("boundary", losses[1], weights), sampler, face_points)
+        if climbs:
+            rows = partial(self._rows, shares=_LEAST_SHARE)
+            self._decrease.climber = Climber(decrease, weights, sampler, rows)
+            # The boundary's loss is flat where the flow points inwards, and so leads nowhere.
+            leaving = graph.minimum(outward + _INWARD_MARGIN, -above)
+            self._boundary.climber = Climber(leaving, weights, sampler, rows)
 
     def batches(self, strictness: float, rng: np.random.Generator) -> list[Batch]:
         """Searches for hard examples, and gives them with fresh samples."""
@@ -118,7 +128,7 @@ class ConditionLosses:
         shares = np.maximum(penalties**-0.5, 2 * _LEAST_SHARE)
         return Batch(hard.residual, self._rows(samples, shares), strictness * penalties / _POINTS)
 
-    def _rows(self, samples: Samples, shares: Array | float) -> Rows:
+    def _rows(self, samples: Samples, shares: Array | float) -> dict[Node, Array]:
         domain, (states, uncertain, normals) = self._loop.domain, samples
         rows = {
             domain.x: states,
@@ -139,6 +149,7 @@ class _HardExamples:
         self.residual, self._sampler, self._capacity = residual, sampler, capacity
         self.samples = sampler.samples(np.empty((0, sampler.domain.n)), np.random.default_rng(0))
         self.penalties, self.failing = np.empty(0), 0
+        self.climber: Climber | None = None
 
     def add(self, samples: Samples) -> None:
         self.samples = self.samples.joined(samples)
@@ -149,6 +160,9 @@ class _HardExamples:
 
         `score` is positive where the condition fails. Rows that failed lately get more neighbours.
         """
+        if self.climber:
+            self.samples = self.climber.climb(self.samples, rng)
+            fresh = self.climber.climb(self.climber.highest(fresh, _FRESH_CLIMBERS), rng)
         parents = np.repeat(np.arange(len(self.penalties)), np.where(self.penalties > 1.5, 8, 2))
         samples = self.samples.joined(self._sampler.neighbours(self.samples.take(parents), rng), fresh)
         penalties = np.concatenate([self.penalties, self.penalties[parents], np.ones(len(fresh.states))])

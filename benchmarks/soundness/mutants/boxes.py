@@ -146,7 +146,7 @@ MUTANTS += [Mutant(f"sampled: {name}", tests, f"{path}.py", *edit) for name, tes
      "self.sensed(self.applied(self.memory))", "self.applied(self.memory)"),
     ("any state saturates", SAMPLED, "system/loop", "self.domain.limits[:, 0]", "self.domain.limits[:1, 0]"),
     ("no equilibrium for a trim", SAMPLED, "claims/trim", "scaled - step) - 1", "scaled - step) * 0 - 1"),
-    ("a trim has any enclosure", SAMPLED, "claims/trim", "*near.within(", "*[] and near.within("),
+    ("a trim has any enclosure", SAMPLED, "claims/trim", 'enclosure),', "[]),"),
     ("a trim may be far", STEPS, "claims/asymptotic", "<= trim.FARTHEST * local.radius", "<= local.radius"),
     ("any final ellipsoid", SAMPLED, "claims/reaches_set",
      "[falls, *images,", "[*(replace(each, goal=0 * each.goal - 1) for each in (falls, *images)),"),
