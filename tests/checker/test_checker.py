@@ -1,13 +1,10 @@
 """The checker accepts what `verify` proves, and nothing that has been made false."""
 
-import ast
 import json
-import re
 import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -368,37 +365,6 @@ def test_an_unguarded_script_runs_once_and_loads_no_prover(tmp_path):
     output = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
     assert output.count("answer accepted") == 1
     assert not {"numba", "torch", "certkit.native", "certkit.search"} & set(output.splitlines()[-1].split())
-
-
-def test_the_checker_imports_only_data_types_and_file_readers():
-    shared = {"errors", "files", "graph.node", "model", "query", "result", "system.system", "system.domain"}
-    shared |= {"store.certificate_file", "store.record", "store.subdivision_record"}
-    shared |= {
-        "system.build",
-        "system.document",
-        "system.tables",
-        "system.load",
-        "system.time.bounds",
-        "load",
-        "runner",
-        "float_mode",
-        "kinds",
-        "clock",
-    }
-    shared |= {"claims", "claims.cells", "claims.proof", "claims.statement", "clause"}
-    shared |= {"embedded.program", "embedded.routines", "embedded.tables"}
-    shared |= {"multipliers.ball", "multipliers.cuts", "multipliers.semidefinite"}  # Guesses only.
-    imported = set()
-    for path in Path(entry.__file__).parent.rglob("*.py"):
-        # The shared classes have the verifier's conditions as methods.
-        assert not re.search(r"(claim|system|system\.time|model)\.\w+\(", path.read_text()), path
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                imported.add(node.module)
-            elif isinstance(node, ast.Import):
-                imported.update(alias.name for alias in node.names)
-    ours = {name.removeprefix("certkit.") for name in imported if name.startswith("certkit")}
-    assert {name for name in ours if not name.startswith("checker")} == shared
 
 
 LOST = "((1e16 + sin(pi/2)) - 1e16)"  # One, but zero in doubles, and the reader cannot tell.

@@ -64,13 +64,13 @@ def test_no_box_arrives_that_holds_a_failure(twin, trap):
 def test_slopes_say_nothing_of_a_jump_in_the_ellipsoid():
     smooth = checked(scalar("0.5*x + u", "0", MAP))
 
-    def contracts(action):
+    def failing(action):
         loop, local = scalar("0.5*x + u", action, MAP).lyapunov_loop, smooth.proof.local
         queries = asymptotic.contraction(loop, smooth.claim.target(loop, local), local)
-        return all(NativeBackend().search(each, 1.0, 0.0, Clock()).level == 1 for each in queries)
+        return [each.name for each in queries if NativeBackend().search(each, 1.0, 0.0, Clock()).level < 1]
 
-    assert contracts("0.1*(sign(x - 0.9) + 1)")
-    assert not contracts("0.1*(sign(x - 1e-9) + 1)")
+    assert not failing("0.1*(sign(x - 0.9) + 1)")
+    assert "contraction:continuous" in failing("0.1*(sign(x - 1e-9) + 1)")
 
 
 def test_an_equilibrium_must_lie_well_inside_the_ellipsoid():

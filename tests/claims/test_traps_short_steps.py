@@ -76,4 +76,4 @@ def test_a_jump_of_v_on_the_way_is_not_passed_over():
 def test_it_is_dropped_with_its_goal():
     query = hypotheses.decrease_between(creeping().lyapunov_loop, 0.2, 0.5)
     assert query.bound_on_goal is not None
-    assert holds(replace(query, goal=graph.constant(1.0) + 0 * query.goal)).level < 0.5
+    assert replace(query, goal=query.goal + 1).bound_on_goal is None
