@@ -9,7 +9,7 @@ import pytest
 
 import certkit
 from certkit import graph
-from certkit.claims import hypotheses
+from certkit.claims import asymptotic, hypotheses
 from certkit.graph.compiled.function import Function
 from certkit.graph.compiled.threads import run_each
 from certkit.native.backend import NativeBackend
@@ -116,6 +116,9 @@ def test_contraction_is_asked_in_every_direction_on_all_of_the_ellipsoid(time):
     near = f"x0*(2*max(0, 1 - abs(x0)/{local.radius / 100}) - 1)"
     for trap, argument in ((chain(8, near, time), local), (result.model, replace(local, rate=0.9))):
         assert not confirm(trap, result.claim, argument).proved
+        loop = trap.lyapunov_loop
+        (query,) = asymptotic.contraction(loop, result.claim.target(loop, argument), argument)
+        assert NativeBackend().search(query, query.upper, 0.0, Clock()).level < query.upper
         assert "contraction" in rejected(result, trap, local=argument)
 
 

@@ -1,5 +1,6 @@
 """The lifted bound of the verifier and of the checker, held against values in Arb and in fractions."""
 
+import zlib
 from fractions import Fraction
 
 import numpy as np
@@ -20,12 +21,13 @@ from certkit.checker.primitives import in_primitives
 from certkit.checker.rejection import RejectedError
 from certkit.checker.replay import cover_for
 from certkit.checker.theorem import Condition
+from certkit.claims.proof import frozen
 from certkit.native.backend import NativeBackend
 from certkit.native.lifted.cells import LiftedCells
 from certkit.native.lifted.forms import Forms, highest_sum, product_errors
 from certkit.native.lifted.job import GOAL, LiftedJob, lifting_of
 from certkit.native.lifted.ladder import is_lifted
-from certkit.query import Box, Clock, Query
+from certkit.query import CUT, Box, Clock, Quantities, Query, Subdivision
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -187,6 +189,7 @@ def test_a_sum_of_products_is_bounded_where_it_cancels(seed):
     truth = ((points @ exact(left[0]).T) * (points @ exact(right[0]).T)).sum(axis=1).max()
     u, v, none = Forms.exact(left), Forms.exact(right), np.zeros((1, 3, 0))
     assert highest_sum(u, v, np.ones((1, 6)), none)[0] >= truth
+    assert highest_sum(u, v, np.ones((1, 6)), np.array([[[9.0], [0], [0]]]))[0] >= truth
     assert sum_bound(Spans(Doubles(), left), Spans(Doubles(), right))[0] >= truth
     doubt = np.full((1, 6), 0.1)
     loose = highest_sum(u.widened(doubt), v, np.ones((1, 6)), none) - highest_sum(u, v, np.ones((1, 6)), none)
@@ -226,6 +229,7 @@ def test_a_decimal_is_not_its_double():
     # The double 0.1 is above a tenth, so this is positive where x = -1.
     assert shown((X[0] * Fraction(1, 10) - X[0] * 0.1) * 2.0**60 - 1) == (False, False)
     assert shown((X[0] * Fraction(1, 10) - X[0] * 0.1) * 2.0**30 - 1) == (True, True)
+    assert shown((X[0] - Fraction(1, 10) + 0.1 - X[0]) * 2.0**60 - 1) == (False, False)
 
 
 def test_a_set_may_be_empty_or_all_but_empty():
@@ -242,3 +246,15 @@ def test_free_values_and_a_band_with_a_pole_are_left_to_boxes():
     assert is_lifted(Query("", (wide,), Box(ends, ends), wide[0] - 2, 1 / (wide[1] + 2)))
     pole = Query("", (X,), Box(ENDS, ENDS), X[0] - 2, 1 / X[1], 0.0)
     assert not isinstance(cover_for(condition_of(pole), None, Doubles(), []), LiftedCover)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_leaves_of_a_stored_tree_cover_the_box(sign):
+    cuts = np.array([(0, 0.5), (1, -0.25), (-1, 0), (-1, 0), (0, -0.5), (-1, 0), (-1, 0)], CUT)
+    probes, points = np.random.default_rng(0).uniform(-1, 1, (2, 200, N))
+    named = Quantities(frozen(probes[:8]), frozen([sign * probes[:8, 0], 2 * probes[:8, 3]]))
+    stored = Subdivision((zlib.compress(cuts.tobytes()),), len(cuts), None, "lifted", named)
+    cover = cover_for(condition_of(random_query(0)), stored, Doubles(), [])
+    low, high = np.concatenate([*cover.leaves()], axis=2)[:, :N]
+    assert low.shape[1] == 4
+    assert (((low <= points[..., None]) & (points[..., None] <= high)).all(axis=1).sum(axis=1) == 1).all()
