@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _STATUS = {"accepted": ExitStatus.PROVED, "rejected": ExitStatus.REFUTED, "unknown": ExitStatus.UNKNOWN}
 
+_SECONDS_TO_LIFT = 3.0
+
 
 @click.command(epilog="Exit status: 0 accepted, 1 rejected, 2 bad input, 3 out of time.")
 @click.argument("path", metavar="CERT", type=options.FILE)
@@ -55,7 +57,11 @@ def how_to_check(result: Result, folder: Path) -> str:
     from certkit.training.folder import RunFolder
 
     assert result.proof
-    seconds = expected_seconds(replace(result.model, claim=result.claim), result.proof)
+    trees, seconds = result.proof.subdivisions.values(), None
+    if trees and all(tree.method == "lifted" for tree in trees):
+        # A cell takes the checker about as long as the verifier. Asking it would take seconds.
+        seconds = _SECONDS_TO_LIFT + result.seconds * sum(tree.boxes for tree in trees) / max(result.boxes, 1)
+    seconds = seconds or expected_seconds(replace(result.model, claim=result.claim), result.proof)
     command = f"certkit check {shlex.quote(str(RunFolder(folder).certificate))}"
     if seconds is None:
         return f"To check this independently, with a search of its own: {command}"

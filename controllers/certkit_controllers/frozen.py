@@ -39,6 +39,7 @@ _ZUBOV_TUNING = Tuning(steps=48, margin=0.15, tolerance_slope=10.0, passes=2)
 _MOST_PROGRAMMED_STATES = 6  # Above this, linear programs are too slow to shape the first ellipsoid.
 _MOST_TRAINED_STATES = 24  # Above this, samples say too little to improve on it.
 _MOST_SIMULATED_STATES = 12  # And above this, too little of the basin's volume.
+_ROUNDS_WITHOUT_A_BASIN = 4  # By default. Nothing then says what is enough, and each is long.
 _FIRST_SIZE = 1e-3  # Of the ellipsoid that those start from, as a share of the box.
 _LOCAL_SHARE, _MOST_LOCAL_SHARE = 0.1, 0.7  # The local set's level, as a share of the largest ellipsoid's.
 _BALL_FLOOR = 0.24  # Trajectories count as arrived at four times the floor, which is just inside the ball.
@@ -108,6 +109,11 @@ class FrozenPolicy(Trainer):
         if round.history and round.history[-1].status == "refuted":  # By a trajectory, which no V can mend.
             return None
         if round.history and self._loop.n > _MOST_TRAINED_STATES:
+            return None
+        is_late = (
+            len(round.history) >= _ROUNDS_WITHOUT_A_BASIN and "rounds" not in self.settings.model_fields_set
+        )
+        if proved and is_late and self._loop.n > _MOST_SIMULATED_STATES:
             return None
         with threadpool_limits(1):
             if proved and self.basin and proved >= _ENOUGH * (self.basin.volume + self.basin.undecided) > 0:

@@ -13,7 +13,7 @@ from tests.support import ROOT, long
 
 GALLERY = ROOT / "certificates"
 NAMES = sorted(path.stem for path in GALLERY.glob("*.json"))
-LONG = ["ts-cartpole-ldp", "acrobot-ldp", "pvtol-ldp", "planar-quadrotor-ldp"]
+LONG = ["ts-cartpole-ldp", "acrobot-ldp", "pvtol-ldp", "planar-quadrotor-ldp", "quadrotor-ldp"]
 CASES = [*(name for name in NAMES if name not in LONG), *long(*LONG)]
 
 
