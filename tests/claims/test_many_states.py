@@ -37,7 +37,7 @@ def chain(n, first="-x0", time="", box=2, metric=None, more=""):
     )
 
 
-@pytest.mark.parametrize("seed", [1, 4, *long(14)])
+@pytest.mark.parametrize("seed", [4, *long(1, 14)])
 def test_a_planted_violation_and_its_twin(seed):
     assert judge(LargeLoop.draw(seed)) == (None, True)
 

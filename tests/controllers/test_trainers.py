@@ -86,7 +86,10 @@ def test_the_dual_policy_has_the_linearisation_of_its_lqr_whatever_the_weights(p
         assert -slope_at_rest(PENDULUM, controller) == pytest.approx(gain, rel=1e-12)
 
 
-@pytest.mark.parametrize(("method", "preset"), [("ldp", "paper"), ("lac", "paper"), ("nlc", None)])
+@pytest.mark.parametrize(
+    ("method", "preset"),
+    [("ldp", "paper"), pytest.param("lac", "paper", marks=pytest.mark.long), ("nlc", None)],
+)
 def test_the_methods_of_the_thesis_learn_more_than_the_lqr(method, preset):
     result = train(method, preset=preset, settings={"rounds": 3, "enlarge": False}).result
     assert result.proved
@@ -135,6 +138,7 @@ def test_growth_takes_over_only_from_a_plan_that_keeps_failing(levels, expected)
     assert trainer.propose(round) == expected
 
 
+@pytest.mark.long
 def test_robust_training_holds_in_simulation_at_the_corners_and_between():
     result = train("ldp", PLANTS / "pendulum-uncertain.toml", settings={"rounds": 3, "enlarge": False}).result
     assert result.claim.kind == "asymptotic"

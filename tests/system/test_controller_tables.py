@@ -93,7 +93,8 @@ def test_the_environment_observes_what_a_model_reads():
     assert environment.observation_space.contains(second)
 
 
-@pytest.mark.parametrize("suffix", ["onnx", pytest.param("json", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("suffix", ["onnx", "json"])
 def test_a_proof_is_found_stored_drawn_and_checked(suffix, tmp_path):
     system = certkit.parse_system(EVERYTHING)
     result = certkit.certify(None, system, certificate="quadratic", settings={"rounds": 1}).result
@@ -121,7 +122,11 @@ def test_a_proof_is_found_stored_drawn_and_checked(suffix, tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "settings"),
-    [("ldp", {}), ("ldp", {"algorithm": "grown", "steps": 30}), ("lqr", {"generations": 2})],
+    [
+        pytest.param("ldp", {}, marks=pytest.mark.long),
+        ("ldp", {"algorithm": "grown", "steps": 30}),
+        ("lqr", {"generations": 2}),
+    ],
 )
 def test_training_follows_a_set_point_through_a_delay(method, settings):
     tables = SAMPLED.replace(" }", ", delay = 1 }") + 'equilibrium = { x = "r", u = "-r" }\n'

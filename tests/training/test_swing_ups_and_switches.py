@@ -37,6 +37,7 @@ def test_a_torque_too_weak_to_lift_is_trained_to_swing_up():
     assert result.volume.lower > 0.6 * 2 * np.pi * 12
 
 
+@pytest.mark.long
 def test_a_relay_is_proved_to_end_in_its_chatter():
     system = certkit.parse_system(RELAY + 'policy.action = ["-4*sign(2*p + v)"]')
     run = certkit.certify(system=system, settings={"rounds": 3})

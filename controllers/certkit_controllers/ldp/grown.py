@@ -55,19 +55,21 @@ class Grown(AroundRegulator):
 
     def __init__(self, system: System, settings: LdpSettings) -> None:
         is_large = system.domain.n > MOST_STATES_FOR_BOXES and not (system.time.is_enclosed or system.rounds)
+        # With two states the plan is what honours [cost], and growth is the way to the largest region.
+        self._follows_cost = system.cost is not None and system.shown > 2
         self._is_linear = is_large and not settings.actor
         family = settings.certificate or ("quadratic" if is_large and not settings.critic else "warped")
         super().__init__(system, settings, FAMILIES[family], settings.tuning, settings.beta)
 
     def describe(self) -> str:
-        start = "the LQR of [cost]" if self.system.cost else "an LQR"
+        start = "the LQR of [cost]" if self._follows_cost else "an LQR"
         if self._is_linear:
-            trained = "V is" if self.system.cost else "its gain and V are"
+            trained = "V is" if self._follows_cost else "its gain and V are"
             return f"{start}, clipped; {trained} grown by least squares; not the thesis's actor-critic"
         return f"LDP grown from {start} by least squares; not the thesis's actor-critic"
 
     def choose_regulator(self, round: Round) -> Regulator:
-        if self.system.cost:
+        if self._follows_cost:
             return cost_regulator(self.linearisation)
         generations = _GENERATIONS_A_WEIGHT * (len(self.system.states) + len(self.system.inputs))
         return search_regulator(self.linearisation, generations, round.rng, round.report)
@@ -75,4 +77,4 @@ class Grown(AroundRegulator):
     def policy(self, regulator: Regulator, local: LocalSet) -> Policy:
         if not self._is_linear:
             return CorrectedRegulator(regulator, local, self.settings.actor or _ACTOR)
-        return super().policy(regulator, local) if self.system.cost else RetunedRegulator(regulator, local)
+        return super().policy(regulator, local) if self._follows_cost else RetunedRegulator(regulator, local)
