@@ -152,6 +152,7 @@ def test_processes_answer_as_they_finish_and_end_when_abandoned(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_report")
+@pytest.mark.long
 def test_a_cluster_gives_the_same_numbers(tmp_path, capsys, scheduler):
     def controllers(name, *options):
         assert main([*SMALL, "--out", str(tmp_path / name), "--only", "lqr*", "--json", *options]) == 0

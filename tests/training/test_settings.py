@@ -11,6 +11,7 @@ from certkit.certificate import FAMILIES
 from certkit.training.plugins import find_trainer, make_settings
 from certkit.training.trainer import LOOP_SETTINGS
 from certkit_cli.main import main
+from tests.support import long
 
 PLANT = 'name = "p"\n[states]\nx = [-2, 2]\n[inputs]\nu = [-1, 1]\n[dynamics]\nx = "x^3 + x + u"\n'
 SYSTEM = parse_system(PLANT + '[simulation]\nclip = ["x"]\n')
@@ -77,7 +78,7 @@ def test_what_would_be_ignored_is_refused(line, capsys):
 
 
 @pytest.mark.parametrize("family", FAMILIES.classes)
-@pytest.mark.parametrize("command", ["ldp", "lqr", "certify"])
+@pytest.mark.parametrize("command", ["certify", *long("ldp", "lqr")])
 def test_any_family_for_three_states(command, family):
     settings = {"rounds": 2, "enlarge": False} | (
         {"weights": "box"} if command == "lqr" else {} if family == "quadratic" else {"steps": 18}
