@@ -216,6 +216,7 @@ def test_leaving_the_box_between_two_samples_of_a_horizon():
     assert "box" in rejected(twin, trap)
 
 
+@pytest.mark.long
 def test_always_for_ever_limits_the_region_between_samples_too():
     def limited(bound):
         plant = (

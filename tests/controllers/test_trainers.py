@@ -14,7 +14,7 @@ from certkit.training.linear import linearise
 from certkit.training.plugins import find_trainer, make_settings
 from certkit_cli.main import main
 from certkit_controllers.ldp import Ldp
-from tests.support import ROOT, long
+from tests.support import ROOT
 
 PLANTS = ROOT / "benchmarks" / "plants"
 PENDULUM = load_system("pendulum")
@@ -88,7 +88,7 @@ def test_the_dual_policy_has_the_linearisation_of_its_lqr_whatever_the_weights(p
 
 @pytest.mark.parametrize(
     ("method", "preset"),
-    [("ldp", "paper"), pytest.param("lac", "paper", marks=pytest.mark.long), ("nlc", None)],
+    [*(pytest.param(each, "paper", marks=pytest.mark.long) for each in ("ldp", "lac")), ("nlc", None)],
 )
 def test_the_methods_of_the_thesis_learn_more_than_the_lqr(method, preset):
     result = train(method, preset=preset, settings={"rounds": 3, "enlarge": False}).result
@@ -96,7 +96,8 @@ def test_the_methods_of_the_thesis_learn_more_than_the_lqr(method, preset):
     assert result.volume.lower > 2 * LQR_AREA
 
 
-@pytest.mark.parametrize("plant", ["predator-prey", *long("levitation")])
+@pytest.mark.parametrize("plant", ["predator-prey", "levitation"])
+@pytest.mark.long
 def test_other_plants_need_no_tuning(plant):
     path = PLANTS / f"{plant}.toml"
     settings = {"rounds": 1, "enlarge": False}

@@ -12,7 +12,7 @@ from tests.support import ROOT, long
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "certificates" / "README.md"]
 TESTED_ELSEWHERE = {"tutorial.md", "writing-a-trainer.md"}
-LONG = {"real-loops", "certificates", "training", "evaluation", "certify"}
+LONG = {"real-loops", "certificates", "training", "evaluation", "certify", "horizons"}
 # These take minutes, so only their options are checked. Other tests run them on a small budget.
 SLOW = re.compile(r"certkit (reproduce|train (las-)?td3)")
 

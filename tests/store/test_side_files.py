@@ -59,6 +59,7 @@ def test_a_refused_certificate_leaves_no_tree(tmp_path):
     assert not list(tmp_path.glob("*.proof"))
 
 
+@pytest.mark.long
 def test_a_run_keeps_the_trees_of_its_best_round_and_says_how_to_check_them(tmp_path, capsys):
     out = tmp_path / "my run"
     command = ["train", "ldp", "--system", "pendulum", "--out", str(out), "--set", "steps=20"]

@@ -77,7 +77,7 @@ def test_what_would_be_ignored_is_refused(line, capsys):
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
-@pytest.mark.parametrize("family", FAMILIES.classes)
+@pytest.mark.parametrize("family", ["quadratic", *long(*sorted({*FAMILIES.classes} - {"quadratic"}))])
 @pytest.mark.parametrize("command", ["certify", *long("ldp", "lqr")])
 def test_any_family_for_three_states(command, family):
     settings = {"rounds": 2, "enlarge": False} | (

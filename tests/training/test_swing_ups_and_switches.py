@@ -28,6 +28,7 @@ def assert_checked(result):
     assert verdict.accepted, verdict.reason
 
 
+@pytest.mark.long
 def test_a_torque_too_weak_to_lift_is_trained_to_swing_up():
     system = certkit.parse_system(
         ROTOR.format(theta=PERIODIC) + 'time = { model = "rk4", sample_time = 0.1 }'
