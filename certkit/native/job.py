@@ -20,6 +20,15 @@ from certkit.source import SOURCE_DIGEST
 _workspace = threading.local()
 
 
+def _program_of(query: Query) -> Program:
+    """With the goal's stand-in, if there is room for it."""
+    outputs = [query.band, query.goal, query.excluded or graph.constant(1.0)]
+    if bound := query.bound_on_goal:
+        with contextlib.suppress(TooLargeError):
+            return lower(query.variables, [*outputs, graph.tight(bound)])
+    return lower(query.variables, outputs)
+
+
 @dataclass(frozen=True)
 class Task:
     """Rows of `branch`'s stack, with the most urgent last. Its boxes are numbered from `first_number`."""
@@ -55,11 +64,7 @@ class Job:
         outer, inner = query.box.outer, query.box.inner
         if not (math.isfinite(query.upper) and np.isfinite(outer).all() and query.goal.size == 1):
             raise ValueError("a query needs a finite box and level, and a scalar goal")
-        outputs = [query.band, query.goal, query.excluded or graph.constant(1.0)]
-        program = lower(query.variables, outputs)
-        if bound := query.bound_on_goal:
-            with contextlib.suppress(TooLargeError):
-                program = lower(query.variables, [*outputs, graph.tight(bound)])
+        program = _program_of(query)
         root = np.zeros((1, branch.ENDS + outer.size))
         root[0, [branch.LEAST, branch.KEY]], root[0, branch.ENDS :] = -math.inf, outer.T.ravel()
         is_read = np.isin(np.arange(len(outer)), np.append(program.operands, program.outputs))

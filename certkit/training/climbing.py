@@ -39,8 +39,9 @@ class Climber:
         """Each row, moved uphill. One that is on a face stays on it."""
         sampler, best = self._sampler, samples._replace(states=samples.states.copy())
         (heights, slopes), strides = self._at(best), rng.uniform(*_FIRST_STRIDES, (len(best.states), 1))
+        metric = sampler.metric
         for _ in range(_STEPS):
-            states = sampler.domain.clip(best.states + strides * sampler.uphill(best, slopes))
+            states = sampler.domain.clip(best.states + strides * sampler.uphill(best, slopes, metric))
             found, new_slopes = self._at(best._replace(states=states))
             gains = found > heights
             best.states[gains], heights[gains], slopes[gains] = states[gains], found[gains], new_slopes[gains]

@@ -102,9 +102,9 @@ class BoxSampler:
         steps += moved * ((samples.normals == 0) | (self._exit_depth > 0))
         return Samples(self.domain.clip(samples.states + steps), uncertain, samples.normals)
 
-    def uphill(self, samples: Samples, slopes: Array) -> Array:
+    def uphill(self, samples: Samples, slopes: Array, metric: Array) -> Array:
         """For each row, the steepest step that is about as long as its distance from the centre."""
-        metric, offsets = self._metric, self._offsets(samples)
+        offsets = self._offsets(samples)
         spread, held = np.linalg.inv(metric), (samples.normals != 0) & (self._exit_depth == 0)
         steps, across = slopes @ spread, held @ spread
         steps -= across * ((steps * held).sum(axis=1) / ((across * held).sum(axis=1) + 1e-300))[:, None]
@@ -113,7 +113,7 @@ class BoxSampler:
         return steps * np.sqrt(lengths[0] / (lengths[1] + 1e-300))
 
     @property
-    def _metric(self) -> Array:
+    def metric(self) -> Array:
         return self.blend.matrix
 
     def usable(self, samples: Samples) -> np.ndarray:
@@ -234,7 +234,7 @@ class RegionSampler(BoxSampler):
         self.walkers = state["walkers"]
 
     @property
-    def _metric(self) -> Array:
+    def metric(self) -> Array:
         return np.linalg.inv(np.atleast_2d(np.cov(self.walkers[:, : self.domain.n].T)))
 
     def _room(self, directions: Array) -> Array:

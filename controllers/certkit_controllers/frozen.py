@@ -89,9 +89,8 @@ class FrozenPolicy(Trainer):
         network = "warped" if self._loop.n > 2 else "blended" if self._ball is None else "zubov"
         tuned = settings.hidden or settings.steps or settings.margin
         is_plain = self.settling.is_too_stiff and not tuned
-        is_plain |= (
-            self._loop.n > MOST_STATES_FOR_BOXES and not settings.hidden
-        )  # It is far cheaper to prove.
+        # With many states, a quadratic is far cheaper to prove.
+        is_plain |= self._loop.n > MOST_STATES_FOR_BOXES and not settings.hidden
         self._kind = settings.certificate or ("quadratic" if is_plain else network)
 
     @classmethod
